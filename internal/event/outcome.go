@@ -1,0 +1,47 @@
+package event
+
+// Conclusion is how a job ended.
+type Conclusion string
+
+// The conclusions. Failure is the job's doing; Error is the runner's.
+const (
+	Success   Conclusion = "success"
+	Failure   Conclusion = "failure"
+	TimedOut  Conclusion = "timed_out"
+	Cancelled Conclusion = "cancelled"
+	Error     Conclusion = "error"
+)
+
+// Cause says what brought a conclusion about. People build retry rules on these, so they are few.
+type Cause string
+
+// The causes.
+const (
+	CauseExitStatus  Cause = "exit_status"
+	CauseOutOfMemory Cause = "out_of_memory"
+	CauseDiskFull    Cause = "disk_full"
+	CauseTimeout     Cause = "timeout"
+	CauseCancelled   Cause = "cancelled"
+	CauseJobFile     Cause = "job_file"
+	CauseLimit       Cause = "limit"
+	CauseKernelPanic Cause = "kernel_panic"
+	CauseVMLost      Cause = "vm_lost"
+	CauseSetup       Cause = "setup"
+	CauseSource      Cause = "source"
+	CauseRecord      Cause = "record"
+	CauseInterrupted Cause = "interrupted"
+)
+
+// Outcome is a job's final status, and the last event of its stream.
+type Outcome struct {
+	Conclusion Conclusion `json:"conclusion"`
+	Cause      Cause      `json:"cause,omitempty"`
+	// ExitCode is that of the step that failed, where one did.
+	ExitCode int    `json:"exit_code"`
+	Message  string `json:"message,omitempty"`
+}
+
+// Fault returns the outcome of a job that the runner failed.
+func Fault(cause Cause, message string) Outcome {
+	return Outcome{Conclusion: Error, Cause: cause, Message: message}
+}

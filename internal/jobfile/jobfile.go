@@ -1,0 +1,139 @@
+// Package jobfile reads .firebreak.yml.
+//
+// A job has two halves that come from different commits: its Work is whatever
+// the pull request says, and its Rights are what the default branch grants.
+package jobfile
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/firebreak-ci/firebreak/internal/policy"
+	"github.com/firebreak-ci/firebreak/internal/units"
+	"github.com/firebreak-ci/firebreak/internal/yamlfile"
+)
+
+// The names that a job file may have, at the root of a repository.
+const (
+	Name    = ".firebreak.yml"
+	AltName = ".firebreak.yaml"
+)
+
+// File is a parsed job file.
+type File struct {
+	Jobs     []Job
+	Warnings []yamlfile.Problem
+}
+
+// Job is one entry under "jobs". Its Key names its Check.
+type Job struct {
+	Key    string
+	Work   Work
+	Rights Rights
+}
+
+// Work is what a job does. It grants nothing.
+type Work struct {
+	Env   map[string]string `json:"env,omitempty"`
+	User  string            `json:"user,omitempty"`
+	Steps []Step            `json:"steps"`
+}
+
+// Step is one command: a shell script in Run, or a program and its arguments in Argv.
+type Step struct {
+	Name string            `json:"name"`
+	Run  string            `json:"run,omitempty"`
+	Argv []string          `json:"argv,omitempty"`
+	Env  map[string]string `json:"env,omitempty"`
+	User string            `json:"user,omitempty"`
+	// Offline cuts the network before this step, for the rest of the job.
+	Offline bool `json:"offline,omitempty"`
+}
+
+// Rights is everything that grants a job something. A zero field asks for the default.
+type Rights struct {
+	Image   string        `json:"image"`
+	CPUs    int           `json:"cpus"`
+	Memory  units.Size    `json:"memory"`
+	Disk    units.Size    `json:"disk"`
+	Timeout time.Duration `json:"timeout_ns"`
+	Egress  policy.Policy `json:"egress,omitempty"`
+}
+
+// Limits bounds a job file.
+type Limits struct {
+	Size units.Size
+	Jobs int
+}
+
+// Job returns the job with this key.
+func (f *File) Job(key string) (Job, bool) {
+	for _, j := range f.Jobs {
+		if j.Key == key {
+			return j, true
+		}
+	}
+	return Job{}, false
+}
+
+// Reader returns at most limit bytes of a file at a repository's root, or fs.ErrNotExist.
+type Reader func(name string, limit units.Size) ([]byte, error)
+
+// ErrNotRegular is what a Reader returns for a symbolic link or a folder.
+var ErrNotRegular = errors.New("not a regular file")
+
+// Find reads a repository's job file under either name. With neither, the
+// error is fs.ErrNotExist; for a mistake in the file it is yamlfile.Problems.
+func Find(read Reader, limits Limits) (*File, error) {
+	var found string
+	var data []byte
+	for _, name := range []string{Name, AltName} {
+		content, err := read(name, limits.Size+1)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+		case errors.Is(err, ErrNotRegular):
+			return nil, wholeFile(name, "this is a link or a folder; replace it with the file itself")
+		case err != nil:
+			return nil, fmt.Errorf("read %s: %w", name, err)
+		case found != "":
+			return nil, wholeFile(name, "there is also a "+found+"; keep one of the two")
+		default:
+			found, data = name, content
+		}
+	}
+	if found == "" {
+		return nil, fs.ErrNotExist
+	}
+	return Parse(found, data, limits)
+}
+
+// Dir reads from a folder. It follows no link: the folder may be a stranger's
+// checkout, and error messages quote the file.
+func Dir(dir string) Reader {
+	return func(name string, limit units.Size) ([]byte, error) {
+		path := filepath.Join(dir, name)
+		if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
+			return nil, ErrNotRegular
+		}
+		return ReadFile(path, limit)
+	}
+}
+
+// ReadFile returns at most limit bytes of the file at path.
+func ReadFile(path string, limit units.Size) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, int64(limit)))
+}
+
+func wholeFile(name, message string) error {
+	return yamlfile.Problems{{File: name, Line: 1, Column: 1, Message: message}}
+}

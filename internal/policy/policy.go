@@ -1,0 +1,90 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/firebreak-ci/firebreak/internal/event"
+)
+
+// Policy is an allowlist. The empty one allows nothing.
+type Policy []Rule
+
+// Decision is a verdict with its reason. The zero Decision denies.
+type Decision struct {
+	Reason event.Reason
+	Rule   Rule
+}
+
+// Allowed reports whether a rule matched.
+func (d Decision) Allowed() bool { return d.Reason == event.ReasonRule }
+
+// Lookup decides whether host may be reached on any port.
+func (p Policy) Lookup(host Host) Decision {
+	for _, r := range p {
+		if r.coversNames(Rule{host: host}) {
+			return Decision{event.ReasonRule, r}
+		}
+	}
+	return Decision{Reason: event.ReasonNoRule}
+}
+
+// Connect decides whether host may be reached on port.
+func (p Policy) Connect(host Host, port uint16) Decision {
+	d := Decision{Reason: event.ReasonNoRule}
+	for _, r := range p {
+		if !r.coversNames(Rule{host: host}) {
+			continue
+		}
+		if port != 0 && r.ports.covers(ports(port)) {
+			return Decision{event.ReasonRule, r}
+		}
+		d.Reason = event.ReasonPort
+	}
+	return d
+}
+
+// Covers reports whether one rule of p allows all that r does.
+func (p Policy) Covers(r Rule) bool {
+	return slices.ContainsFunc(p, func(c Rule) bool { return c.coversNames(r) && c.ports.covers(r.ports) })
+}
+
+// Under returns what both p and ceiling allow, in a fixed order, and the rules of p that lost something.
+func (p Policy) Under(ceiling Policy) (granted Policy, narrowed []Rule) {
+	for _, r := range p {
+		if ceiling.Covers(r) {
+			granted = append(granted, r)
+			continue
+		}
+		narrowed = append(narrowed, r)
+		for _, c := range ceiling {
+			if both, ok := r.intersect(c); ok {
+				granted = append(granted, both)
+			}
+		}
+	}
+	slices.SortFunc(granted, func(a, b Rule) int { return strings.Compare(a.String(), b.String()) })
+	return slices.Compact(granted), narrowed
+}
+
+// publicResolvers answer DNS over HTTPS or TLS. The list is for warnings, and no guard rests on it.
+var publicResolvers = []string{
+	"dns.google", "cloudflare-dns.com", "mozilla.cloudflare-dns.com", "one.one.one.one", "dns.quad9.net",
+	"doh.opendns.com", "dns.nextdns.io", "dns.adguard-dns.com", "doh.cleanbrowsing.org", "dns.alidns.com",
+}
+
+// Warning says what a rule gives away beyond the obvious, or returns "".
+func (r Rule) Warning() string {
+	if r.wildcard && r.host == (Host{}) {
+		return "this allows every public host, so the job can send anything anywhere"
+	}
+	for _, name := range publicResolvers {
+		if r.coversNames(Rule{host: Host{name}}) {
+			return name + " is a public DNS resolver: through it a job can send data to any domain's name server"
+		}
+	}
+	if r.wildcard && !strings.Contains(r.host.name, ".") {
+		return "this allows a whole top-level domain, where anyone can register a name"
+	}
+	return ""
+}

@@ -1,0 +1,99 @@
+package yamlfile
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// Entry is one key of a mapping, with its value.
+type Entry struct {
+	Name       string
+	Key, Value Value
+}
+
+// Entries returns a mapping's entries in order, with "<<" merges applied. Null has none.
+func (v Value) Entries() []Entry {
+	if v.IsNull() {
+		return nil
+	}
+	if !v.IsMap() {
+		v.Fail(v.name + ` must hold "key: value" lines, with a space after each colon`)
+		return nil
+	}
+	var own, merged []Entry
+	firstLine := map[string]int{}
+	for pair := range slices.Chunk(v.node.Content, 2) {
+		key := v.file.value(pair[0], "a key")
+		name := key.Text()
+		value := v.file.value(pair[1], name)
+		if key.node.ShortTag() == "!!merge" {
+			sources := []Value{value}
+			if value.IsList() {
+				sources = value.List()
+			}
+			for _, source := range sources {
+				merged = append(merged, source.Entries()...)
+			}
+		} else if line, twice := firstLine[name]; twice {
+			key.Fail(fmt.Sprintf("%q is already set on line %d; keep one of the two", name, line))
+		} else {
+			firstLine[name] = key.node.Line
+			own = append(own, Entry{name, key, value})
+		}
+	}
+	for _, e := range merged {
+		if _, set := firstLine[e.Name]; !set {
+			firstLine[e.Name] = e.Key.node.Line
+			own = append(own, e)
+		}
+	}
+	return own
+}
+
+// Fields says how to read each key that a mapping may have.
+type Fields map[string]func(Value)
+
+// Hints says what to do about keys that are wrong in a known way.
+type Hints map[string]string
+
+// Fields reads a mapping, and refuses any other key. Keys that start with "x-"
+// are skipped, so that anchors have somewhere to live. It reports whether the
+// value was a mapping of known keys: if not, a missing key is no news.
+func (v Value) Fields(fields Fields, hints Hints) bool {
+	known := v.IsMap() || v.IsNull()
+	for _, e := range v.Entries() {
+		if read, ok := fields[e.Name]; ok {
+			read(e.Value)
+		} else if !strings.HasPrefix(e.Name, "x-") {
+			known = false
+			e.Key.Fail(unknownKey(e.Name, slices.Sorted(maps.Keys(fields)), hints))
+		}
+	}
+	return known
+}
+
+func unknownKey(name string, known []string, hints Hints) string {
+	if hint, ok := hints[name]; ok {
+		return fmt.Sprintf("%q %s", name, hint)
+	}
+	if strings.Contains(name, "\u00a0") {
+		return "this line has a non-breaking space; replace it with a plain one"
+	}
+	best, distance := "", min(3, len(name)/2+1)
+	for _, k := range known {
+		if len(name) > len(k)+distance {
+			continue
+		}
+		if d := levenshtein.ComputeDistance(strings.ToLower(name), k); d < distance {
+			best, distance = k, d
+		}
+	}
+	if best != "" {
+		return fmt.Sprintf("unknown key %q; did you mean %q?", name, best)
+	}
+	return fmt.Sprintf("unknown key %q; the keys at this indentation are %s", name, strings.Join(known, ", "))
+}
