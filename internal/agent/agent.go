@@ -1,0 +1,130 @@
+// Package agent is the first process of a guest. It prepares the system and runs what the host sends.
+//
+// It secures nothing: the job is root beside it and can replace it. Every
+// limit, verdict and deadline is kept by the host.
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/mdlayher/vsock"
+	"golang.org/x/sys/unix"
+
+	"github.com/firebreak-ci/firebreak/internal/guest"
+)
+
+// Main runs the agent. On a fault it says why on the console and ends the VM.
+func Main() {
+	fmt.Fprintln(os.Stderr, "firebreak-agent:", serve())
+	// On x86 only a reboot ends Firecracker; powering off leaves it running.
+	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
+}
+
+type agent struct {
+	mu       sync.Mutex // requests run one at a time
+	children *reaper
+	output   [2]*outputPipe
+	steps    int
+	owner    uint32 // whose the workspace is
+}
+
+func serve() error {
+	if err := errors.Join(mountAll("/", kernelMounts), loadModules()); err != nil {
+		return err
+	}
+	a := &agent{children: newReaper()}
+	for i := range a.output {
+		var err error
+		if a.output[i], err = newOutputPipe(); err != nil {
+			return err
+		}
+	}
+	accept, err := listen()
+	if err != nil {
+		return err
+	}
+	for {
+		conn, err := accept()
+		if err != nil {
+			return err
+		}
+		_ = guest.Serve(conn, a.handle) // a link that ends may be followed by another
+	}
+}
+
+func (a *agent) handle(request guest.Request, upload io.Reader, stdout, stderr io.Writer) guest.Result {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if request.Attach != nil {
+		return resultOf(0, attach(*request.Attach))
+	}
+	watch := watchResources()
+	var result guest.Result
+	switch {
+	case request.Objects != nil:
+		result = resultOf(0, a.checkOut(*request.Objects, upload))
+	case request.Files:
+		result = resultOf(0, unpack(upload))
+	case request.Run != nil:
+		result = resultOf(a.run(*request.Run, stdout, stderr))
+	default:
+		result = resultOf(0, errors.New("unknown request; firebreak and firebreak-agent must be of one version"))
+	}
+	result.OutOfMemory, result.DiskFull = watch.stop()
+	return result
+}
+
+func resultOf(exitCode int, err error) guest.Result {
+	if err != nil {
+		return guest.Result{ExitCode: 1, Error: err.Error()}
+	}
+	return guest.Result{ExitCode: exitCode}
+}
+
+// loadModules loads the initramfs's modules, whose names sort in the order that they need.
+func loadModules() error {
+	paths, _ := filepath.Glob("/modules/*.ko")
+	for _, path := range paths {
+		module, err := os.ReadFile(path)
+		if err == nil {
+			err = unix.InitModule(module, "")
+		}
+		if err != nil {
+			return fmt.Errorf("load %s: %w", path, err)
+		}
+	}
+	return os.RemoveAll("/modules")
+}
+
+func listen() (accept func() (io.ReadWriteCloser, error), err error) {
+	cmdline, err := os.ReadFile("/proc/cmdline")
+	if err != nil {
+		return nil, err
+	}
+	if slices.Contains(strings.Fields(string(cmdline)), guest.SerialArg) {
+		return openSerial, nil
+	}
+	l, err := vsock.Listen(guest.VsockPort, nil)
+	return func() (io.ReadWriteCloser, error) { return l.Accept() }, err
+}
+
+// openSerial opens the virtio-serial port. It appears some time after its
+// driver loads, and reads as empty for as long as the host is not connected.
+func openSerial() (io.ReadWriteCloser, error) {
+	for {
+		time.Sleep(10 * time.Millisecond)
+		if ports, _ := filepath.Glob("/dev/vport*p1"); len(ports) > 0 {
+			if port, err := os.OpenFile(ports[0], os.O_RDWR, 0); err == nil {
+				return port, nil
+			}
+		}
+	}
+}

@@ -1,0 +1,71 @@
+package guest
+
+import (
+	"bufio"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+
+	"github.com/hashicorp/yamux"
+)
+
+// Client is the host's end of the link. A call whose context ends closes the link.
+type Client struct{ session *yamux.Session }
+
+// Connect greets the agent and waits for its answer. It takes over conn.
+func Connect(ctx context.Context, conn io.ReadWriteCloser) (_ *Client, err error) {
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	defer func() {
+		if err != nil {
+			_ = conn.Close()
+		}
+	}()
+	hello := greeting + rand.Text() + "\n"
+	if _, err := io.WriteString(conn, hello); err != nil {
+		return nil, err
+	}
+	for answer := []byte(nil); string(answer) != hello; {
+		if answer, err = readGreeting(conn); err != nil {
+			return nil, err
+		}
+	}
+	session, err := yamux.Client(&passive{ReadWriteCloser: conn}, muxConfig())
+	if err != nil {
+		return nil, err
+	}
+	return &Client{session}, nil
+}
+
+// Close ends the link. The agent then waits for a new one.
+func (c *Client) Close() error { return c.session.Close() }
+
+// Run runs a command, passing on its output as it is written.
+func (c *Client) Run(ctx context.Context, run Run, stdout, stderr io.Writer) (Result, error) {
+	return c.call(ctx, Request{Run: &run}, nil, stdout, stderr)
+}
+
+// Send makes a request that has no output. If upload is not nil, it writes what follows the request.
+func (c *Client) Send(ctx context.Context, request Request, upload func(io.Writer) error) (Result, error) {
+	return c.call(ctx, request, upload, io.Discard, io.Discard)
+}
+
+func (c *Client) call(ctx context.Context, request Request, upload func(io.Writer) error, stdout, stderr io.Writer) (Result, error) {
+	defer context.AfterFunc(ctx, func() { _ = c.Close() })()
+	stream, err := c.session.OpenStream()
+	if err != nil {
+		return Result{}, err
+	}
+	w := bufio.NewWriterSize(stream, maxReply)
+	err = writeJSON(w, frameRequest, request)
+	if err == nil && upload != nil {
+		err = upload(w)
+	}
+	// Closing a yamux stream closes only the sending half, which marks the upload's end.
+	if err != nil {
+		return Result{}, errors.Join(err, c.Close())
+	} else if err := errors.Join(w.Flush(), stream.Close()); err != nil {
+		return Result{}, err
+	}
+	return readReply(stream, stdout, stderr)
+}

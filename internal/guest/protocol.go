@@ -1,0 +1,152 @@
+// Package guest is the link between the host and the agent in a VM.
+//
+// The link is one byte stream. After a greeting it carries yamux, and the host
+// opens one yamux stream for each request: a request frame, then any upload,
+// answered by output frames and one result frame. The guest never asks for
+// anything. The job can replace the agent, so the host trusts none of its bytes.
+package guest
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"time"
+)
+
+// Where the two ends find each other, and the job.
+const (
+	VsockPort = 1024
+	// SerialArg on the kernel's command line tells the agent to use virtio-serial.
+	SerialArg = "firebreak.link=serial"
+	Workspace = "/workspace"
+)
+
+// Request is one thing that the host asks of the agent. Exactly one field is set.
+type Request struct {
+	Attach  *Attach  `json:"attach,omitempty"`
+	Objects *Objects `json:"objects,omitempty"`
+	// Files says that a tar archive follows, to be unpacked in the workspace.
+	Files bool `json:"files,omitempty"`
+	Run   *Run `json:"run,omitempty"`
+}
+
+// Attach turns a booted VM into a job's own.
+type Attach struct {
+	Time         time.Time    `json:"time"`
+	Seed         []byte       `json:"seed"`
+	ScratchLabel string       `json:"scratch_label"`
+	Address      netip.Prefix `json:"address"`
+	Gateway      netip.Addr   `json:"gateway"` // also the resolver
+}
+
+// Objects says that a git pack follows, holding Commit without its history.
+type Objects struct {
+	Commit string `json:"commit"`
+	// IndexOnly leaves the work tree empty, for a Files request to fill.
+	IndexOnly bool `json:"index_only,omitempty"`
+}
+
+// Run runs Script in a shell, or else Argv as it is.
+type Run struct {
+	Script string            `json:"script,omitempty"`
+	Argv   []string          `json:"argv,omitempty"`
+	Env    map[string]string `json:"env,omitempty"`
+	User   string            `json:"user,omitempty"`
+}
+
+// Result is the guest's claim of how a request ended.
+type Result struct {
+	ExitCode    int    `json:"exit_code"`
+	Error       string `json:"error,omitempty"`
+	OutOfMemory bool   `json:"out_of_memory,omitempty"`
+	DiskFull    bool   `json:"disk_full,omitempty"`
+}
+
+type frameKind byte
+
+const (
+	frameRequest frameKind = iota + 1
+	frameStdout
+	frameStderr
+	frameResult
+)
+
+const (
+	frameHeader = 5 // the kind, then the payload's length
+	// maxReply bounds a frame from the guest, maxRequest one from the host.
+	maxReply   = 64 << 10
+	maxRequest = 32 << 20
+)
+
+// ErrProtocol reports bytes that a real agent would not send.
+var ErrProtocol = errors.New("the guest broke the protocol")
+
+func writeFrame(w io.Writer, kind frameKind, payload []byte) error {
+	frame := make([]byte, frameHeader, frameHeader+len(payload))
+	frame[0] = byte(kind)
+	binary.BigEndian.PutUint32(frame[1:], uint32(len(payload)))
+	_, err := w.Write(append(frame, payload...))
+	return err
+}
+
+func writeJSON[T Request | Result](w io.Writer, kind frameKind, message T) error {
+	payload, err := json.Marshal(message)
+	if err != nil {
+		return err
+	}
+	return writeFrame(w, kind, payload)
+}
+
+// frameReader reads frames into one buffer, which each frame overwrites.
+type frameReader struct {
+	r     io.Reader
+	limit uint32
+	buf   []byte
+}
+
+func (f *frameReader) next() (frameKind, []byte, error) {
+	var header [frameHeader]byte
+	if _, err := io.ReadFull(f.r, header[:]); err != nil {
+		return 0, nil, err
+	}
+	size := binary.BigEndian.Uint32(header[1:])
+	if size > f.limit {
+		return 0, nil, fmt.Errorf("%w: a frame of %d bytes", ErrProtocol, size)
+	}
+	if int(size) > len(f.buf) {
+		f.buf = make([]byte, size)
+	}
+	_, err := io.ReadFull(f.r, f.buf[:size])
+	return frameKind(header[0]), f.buf[:size], err
+}
+
+// readReply copies output frames until the result. A stream that ends first is an error, never a pass.
+func readReply(r io.Reader, stdout, stderr io.Writer) (Result, error) {
+	frames := frameReader{r: r, limit: maxReply}
+	for {
+		kind, payload, err := frames.next()
+		if err != nil {
+			return Result{}, fmt.Errorf("no final status from the guest: %w", err)
+		}
+		switch kind {
+		case frameStdout:
+			_, err = stdout.Write(payload)
+		case frameStderr:
+			_, err = stderr.Write(payload)
+		case frameResult:
+			result := Result{ExitCode: -1}
+			if err := json.Unmarshal(payload, &result); err != nil || result.ExitCode < 0 || result.ExitCode > 255 {
+				return Result{}, fmt.Errorf("%w: a malformed result", ErrProtocol)
+			}
+			return result, nil
+		default:
+			err = fmt.Errorf("%w: a frame of kind %d", ErrProtocol, kind)
+		}
+		if err != nil {
+			return Result{}, err
+		}
+	}
+}

@@ -1,0 +1,69 @@
+package guest
+
+import (
+	"encoding/json"
+	"io"
+	"net"
+	"slices"
+	"sync"
+
+	"github.com/hashicorp/yamux"
+)
+
+// Handler carries out a request inside the guest.
+type Handler func(request Request, upload io.Reader, stdout, stderr io.Writer) Result
+
+// Serve is the agent's end of one link. It returns when the link ends.
+func Serve(conn io.ReadWriteCloser, handle Handler) error {
+	defer conn.Close()
+	hello, err := readGreeting(conn)
+	if err != nil {
+		return err
+	}
+	if _, err := conn.Write(hello); err != nil {
+		return err
+	}
+	session, err := yamux.Server(conn, muxConfig())
+	if err != nil {
+		return err
+	}
+	defer session.Close()
+	for {
+		stream, err := session.Accept()
+		if err != nil {
+			return err
+		}
+		go answer(stream, handle)
+	}
+}
+
+func answer(stream net.Conn, handle Handler) {
+	defer stream.Close()
+	var request Request
+	kind, payload, err := (&frameReader{r: stream, limit: maxRequest}).next()
+	if err != nil || kind != frameRequest || json.Unmarshal(payload, &request) != nil {
+		return
+	}
+	var mu sync.Mutex
+	result := handle(request, stream, &frameWriter{stream, &mu, frameStdout}, &frameWriter{stream, &mu, frameStderr})
+	// The host reads no result until its upload has been taken.
+	_, _ = io.Copy(io.Discard, stream)
+	_ = writeJSON(stream, frameResult, result)
+}
+
+type frameWriter struct {
+	w    io.Writer
+	mu   *sync.Mutex
+	kind frameKind
+}
+
+func (f *frameWriter) Write(p []byte) (int, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for chunk := range slices.Chunk(p, maxReply) {
+		if err := writeFrame(f.w, f.kind, chunk); err != nil {
+			return 0, err
+		}
+	}
+	return len(p), nil
+}
