@@ -1,0 +1,228 @@
+// Package vm boots, reaches and destroys one microVM.
+//
+// The VMM is Firecracker, always under its jailer, or QEMU where Firecracker
+// cannot run. Either runs as its own uid, in its own PID and mount namespaces,
+// under seccomp and a cgroup, and dies with the process that started it.
+//
+//	backend, err := vm.Find(ctx, vm.Options{})
+//	machine, err := backend.Start(ctx, spec)
+//	defer machine.Destroy()
+//	conn, err := machine.Dial(ctx)
+package vm
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/firebreak-ci/firebreak/internal/cgroup"
+	"github.com/firebreak-ci/firebreak/internal/text"
+)
+
+const (
+	guestMAC = "06:fb:00:00:00:02"
+	// A panic reboots at once, and a reboot ends the VMM.
+	kernelArgs = "console=ttyS0 quiet panic=-1 cryptomgr.notests i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce"
+	// cgroupRecord lists the VM's cgroups, in its folder, from before they exist.
+	cgroupRecord = "cgroups.json"
+	pollInterval = 10 * time.Millisecond
+)
+
+// Network is the namespace and tap that a VM is plugged into.
+type Network interface {
+	Path() string
+	TapName() string
+	OpenTap() (*os.File, error)
+}
+
+// Spec describes a VM. Sizes are in bytes, and a zero rate is unlimited.
+type Spec struct {
+	// ID is up to 64 letters, digits and hyphens, unique on the host.
+	ID string
+	// Dir is an existing folder for this VM alone, which only root can write.
+	Dir string
+	// UID is the VMM's uid and gid, which no other process may have.
+	UID int
+
+	// Kernel, Initramfs and Image are shared and must be readable by all. Scratch must belong to UID.
+	Kernel, Initramfs, Image, Scratch string
+	Network                           Network
+
+	CPUs   int
+	Memory int64
+	// Per second. Only Firecracker limits the network.
+	DiskBytes, DiskOps, NetworkBytes int64
+	// Console is how much of the console is kept.
+	Console int64
+}
+
+// VM is a running VMM.
+type VM struct {
+	spec    Spec
+	group   cgroup.Group
+	console *console
+	dial    func() (net.Conn, error)
+
+	process *os.Process
+	exited  chan struct{}
+	status  error // set before exited closes
+
+	destroy    sync.Once
+	destroyErr error
+}
+
+// Start boots a VM. The context bounds the start alone. After an error nothing is left but spec.Dir.
+func (b *Backend) Start(ctx context.Context, spec Spec) (*VM, error) {
+	if err := checkDir(spec.Dir); err != nil {
+		return nil, err
+	}
+	v := &VM{spec: spec, console: &console{limit: int(spec.Console)}, exited: make(chan struct{})}
+	start, overhead := v.startFirecracker, int64(firecrackerOverhead)
+	if b.Name == QEMU {
+		start, overhead = v.startQEMU, qemuOverhead
+	}
+	// The VMM's own threads get a quarter of a core, and its page tables and disk cache some memory.
+	err := v.limit(cgroup.Limits{CPUPercent: spec.CPUs*100 + 25, Memory: spec.Memory + spec.Memory/64 + overhead, Tasks: spec.CPUs + 128})
+	if err == nil {
+		err = start(ctx, b)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("start %s: %w", b.Name, err), v.Destroy())
+	}
+	return v, nil
+}
+
+// checkDir refuses a folder in which someone else could plant a link for the jailer, which is root, to follow.
+func checkDir(dir string) error {
+	for _, path := range []string{dir, filepath.Dir(dir)} {
+		info, err := os.Lstat(path)
+		if err != nil {
+			return err
+		}
+		if stat, ok := info.Sys().(*syscall.Stat_t); !ok || !info.IsDir() || stat.Uid != 0 || info.Mode()&0o022 != 0 {
+			return fmt.Errorf("%s must be a real folder that only root can write; remove it, or run chown root and chmod 700 on it", path)
+		}
+	}
+	return nil
+}
+
+func (v *VM) limit(limits cgroup.Limits) (err error) {
+	if v.group, err = cgroup.Locate(v.spec.ID); err != nil {
+		return err
+	}
+	record, err := json.Marshal(v.group)
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(v.spec.Dir, cgroupRecord), record, 0o600); err != nil {
+		return err
+	}
+	return v.group.Create(limits)
+}
+
+// Dial returns a byte stream to the guest's agent. It tries until the VMM takes the connection.
+func (v *VM) Dial(ctx context.Context) (conn net.Conn, err error) {
+	err = v.poll(ctx, func() error {
+		conn, err = v.dial()
+		return err
+	})
+	return conn, err
+}
+
+// poll repeats try until it succeeds, the VMM exits or ctx ends.
+func (v *VM) poll(ctx context.Context, try func() error) error {
+	for {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-v.exited:
+			return v.Err()
+		case <-ctx.Done():
+			return fmt.Errorf("%w (%w)%s", context.Cause(ctx), err, v.consoleEnd())
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
+// Exited is closed when the VMM has ended.
+func (v *VM) Exited() <-chan struct{} { return v.exited }
+
+// Why a VMM can end by itself.
+var (
+	ErrKernelPanic = errors.New("the guest's kernel panicked")
+	ErrOutOfMemory = errors.New("the host killed the VM for lack of memory")
+)
+
+// Err says why the VMM ended, with the end of its console. It is nil while the VMM runs.
+func (v *VM) Err() error {
+	select {
+	case <-v.exited:
+	default:
+		return nil
+	}
+	cause := errors.New("the VM stopped")
+	switch {
+	case v.group.OutOfMemory():
+		cause = ErrOutOfMemory
+	case v.console.panicLine() != "":
+		return fmt.Errorf("%w: %s", ErrKernelPanic, text.Line(v.console.panicLine()))
+	case v.status != nil:
+		cause = fmt.Errorf("the VMM ended with %w", v.status)
+	}
+	return fmt.Errorf("%w%s", cause, v.consoleEnd())
+}
+
+func (v *VM) consoleEnd() string {
+	if end := text.Tail(text.Plain(v.console.end()), 1500); end != "" {
+		return "; its console ends:\n" + end
+	}
+	return ""
+}
+
+// Console returns what the guest's console and the VMM printed, and whether Spec.Console cut it.
+func (v *VM) Console() (output []byte, cut bool) { return v.console.contents() }
+
+// Destroy kills the VMM, waits for it, and removes its cgroup and jail. It is safe to repeat.
+func (v *VM) Destroy() error {
+	v.destroy.Do(func() {
+		if v.process != nil {
+			_ = v.process.Kill()
+		}
+		if v.destroyErr = Reclaim(v.spec.Dir); v.destroyErr == nil && v.process != nil {
+			<-v.exited
+		}
+	})
+	return v.destroyErr
+}
+
+// Reclaim removes what a VM in dir left, even one whose owner has died. It leaves dir itself.
+func Reclaim(dir string) error {
+	path := filepath.Join(dir, cgroupRecord)
+	record, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	// A torn record means that the owner died before it made the cgroup.
+	var group cgroup.Group
+	if json.Unmarshal(record, &group) == nil {
+		if err := group.Remove(); err != nil {
+			return err
+		}
+	}
+	if err := os.RemoveAll(filepath.Join(dir, jailDir)); err != nil {
+		return err
+	}
+	return os.Remove(path)
+}
