@@ -45,3 +45,13 @@ type Outcome struct {
 func Fault(cause Cause, message string) Outcome {
 	return Outcome{Conclusion: Error, Cause: cause, Message: message}
 }
+
+// Stop, as the cause of a context's end, gives the outcome of the job that it ends.
+type Stop struct{ Outcome Outcome }
+
+func (s Stop) Error() string { return s.Outcome.Message }
+
+// StopWith returns a Stop.
+func StopWith(conclusion Conclusion, cause Cause, message string) Stop {
+	return Stop{Outcome{Conclusion: conclusion, Cause: cause, Message: message}}
+}

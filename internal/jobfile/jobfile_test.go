@@ -49,7 +49,7 @@ func mustParse(t *testing.T, text string) *File {
 func TestCleanFile(t *testing.T) {
 	job, _ := mustParse(t, clean).Job("test")
 	r := job.Rights
-	if r.CPUs != 2 || r.Memory != 2*units.GiB || r.Timeout != 15*time.Minute || fmt.Sprint(r.Egress) != "[example.test]" {
+	if r.CPUs != 2 || r.Memory != 2*units.GiB || r.Timeout != 15*time.Minute || fmt.Sprint(r.Egress) != "example.test" {
 		t.Errorf("rights = %+v", r)
 	}
 	want := Work{

@@ -50,7 +50,7 @@ func (p Policy) Covers(r Rule) bool {
 }
 
 // Under returns what both p and ceiling allow, in a fixed order, and the rules of p that lost something.
-func (p Policy) Under(ceiling Policy) (granted Policy, narrowed []Rule) {
+func (p Policy) Under(ceiling Policy) (granted, narrowed Policy) {
 	for _, r := range p {
 		if ceiling.Covers(r) {
 			granted = append(granted, r)
@@ -87,4 +87,15 @@ func (r Rule) Warning() string {
 		return "this allows a whole top-level domain, where anyone can register a name"
 	}
 	return ""
+}
+
+func (p Policy) String() string {
+	if len(p) == 0 {
+		return "none"
+	}
+	rules := make([]string, len(p))
+	for i, r := range p {
+		rules[i] = r.String()
+	}
+	return strings.Join(rules, ", ")
 }

@@ -1,0 +1,162 @@
+// Package config reads the operator's firebreak.yml. What it leaves out is strict.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/policy"
+	"github.com/firebreak-ci/firebreak/internal/units"
+)
+
+// DefaultPath is where the daemon looks for its configuration.
+const DefaultPath = "/etc/firebreak/firebreak.yml"
+
+// Config is the whole file. docs/configuration.md describes each key.
+type Config struct {
+	Listen       string
+	StateDir     string
+	ImageDir     string
+	Repositories Repositories
+	GitHub       GitHub
+	VM           VM
+	ImageMirror  string
+	Egress       Egress
+	Jobs         Jobs
+	Limits       Limits
+}
+
+// Repositories are lower-case "owner/name" patterns.
+type Repositories []string
+
+// Match reports whether a repository is served.
+func (r Repositories) Match(fullName string) bool {
+	return slices.ContainsFunc(r, func(pattern string) bool {
+		ok, _ := path.Match(pattern, strings.ToLower(fullName))
+		return ok
+	})
+}
+
+// GitHub says which App this is, and where.
+type GitHub struct {
+	URL, APIURL       string
+	AppID             int64
+	PrivateKeyFile    string
+	WebhookSecretFile string
+}
+
+// VM chooses the back end.
+type VM struct {
+	Backend        string
+	AllowEmulation bool
+	// FirstUID starts the range of uids that Firebreak has to itself. Git gets the first, and VMs the rest.
+	FirstUID int
+}
+
+// Egress is the operator's side of the network policy.
+type Egress struct {
+	Ceiling policy.Policy
+	Resolve policy.Pins
+	DNS     netip.AddrPort
+	Pool    netip.Prefix
+}
+
+// Jobs says how many jobs run at once, and how large they are.
+type Jobs struct {
+	MaxRunning int
+	// The Egress of these two is unused.
+	Defaults, Ceiling jobfile.Rights
+}
+
+// Limits bounds what strangers can spend.
+type Limits struct {
+	Delivery, DeliveryMemory units.Size
+	JobFile                  jobfile.Limits
+	QueuedPerRepository      int
+	Source, Log, Console     units.Size
+	Connections, Names       int
+	NetworkEvents            int
+	DiskRate, NetworkRate    units.Size
+	DiskOps                  int
+	FreeDisk                 units.Size
+}
+
+// RecordSize is the most that one job's log, console and events can take on the host's disk.
+func (l Limits) RecordSize() units.Size {
+	return l.Log + l.Console + units.Size(l.NetworkEvents)*units.KiB
+}
+
+// Default returns the configuration that an empty file gives.
+func Default() *Config {
+	return &Config{
+		Listen:   "127.0.0.1:8080",
+		StateDir: "/var/lib/firebreak",
+		ImageDir: "/var/lib/firebreak/images",
+		GitHub:   GitHub{URL: "https://github.com", APIURL: "https://api.github.com"},
+		// Above the ranges that distributions and systemd hand out to users and containers.
+		VM:     VM{Backend: "auto", FirstUID: 1_900_000_000},
+		Egress: Egress{Resolve: policy.Pins{}, Pool: netip.MustParsePrefix("198.18.0.0/16")},
+		Jobs: Jobs{
+			MaxRunning: 2,
+			Defaults:   jobfile.Rights{Image: "default", CPUs: 2, Memory: 2 * units.GiB, Disk: 8 * units.GiB, Timeout: 30 * time.Minute},
+			Ceiling:    jobfile.Rights{CPUs: 8, Memory: 16 * units.GiB, Disk: 64 * units.GiB, Timeout: 6 * time.Hour},
+		},
+		Limits: Limits{
+			Delivery: 25 * units.MiB, DeliveryMemory: 64 * units.MiB,
+			JobFile: jobfile.Limits{Size: 256 * units.KiB, Jobs: 256}, QueuedPerRepository: 1024,
+			Source: 2 * units.GiB, Log: 256 * units.MiB, Console: 4 * units.MiB,
+			Connections: 1024, Names: 4096, NetworkEvents: 100_000,
+			DiskRate: 500 * units.MiB, DiskOps: 20_000, NetworkRate: 125 * units.MiB,
+			FreeDisk: 256 * units.MiB,
+		},
+	}
+}
+
+// Load reads the file at name. Relative paths in it start from its folder.
+func Load(name string) (*Config, error) {
+	const maxSize = 4 * units.MiB
+	data, err := jobfile.ReadFile(name, maxSize+1)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("there is no configuration at %s; write one as docs/configuration.md shows, or name it with --config", name)
+	case err != nil:
+		return nil, err
+	case units.Size(len(data)) > maxSize:
+		return nil, fmt.Errorf("%s is larger than %s; check that it is the right file", name, maxSize)
+	}
+	dir, err := filepath.Abs(filepath.Dir(name))
+	if err != nil {
+		return nil, err
+	}
+	return parse(name, dir, data)
+}
+
+// CheckServe says what the daemon needs that the file lacks.
+func (c *Config) CheckServe() error {
+	var errs []error
+	need := func(missing bool, key, what string) {
+		if missing {
+			errs = append(errs, fmt.Errorf("the configuration has no %s; set it to %s", key, what))
+		}
+	}
+	need(len(c.Repositories) == 0, "repositories", `the repositories to serve, such as ["acme/*"]`)
+	need(c.GitHub.AppID == 0, "github.app_id", "the App ID on the App's settings page")
+	need(c.GitHub.PrivateKeyFile == "", "github.private_key_file", "the App's .pem file")
+	need(c.GitHub.WebhookSecretFile == "", "github.webhook_secret_file", "a file that holds the App's webhook secret")
+	return errors.Join(errs...)
+}
+
+// Ceiling returns the most that any job file may grant.
+func (c *Config) Ceiling() jobfile.Rights {
+	ceiling := c.Jobs.Ceiling
+	ceiling.Egress = c.Egress.Ceiling
+	return ceiling
+}

@@ -1,0 +1,221 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"net/netip"
+	"net/url"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/policy"
+	"github.com/firebreak-ci/firebreak/internal/units"
+	"github.com/firebreak-ci/firebreak/internal/yamlfile"
+	"github.com/firebreak-ci/firebreak/netns"
+)
+
+const unsupported = "is not supported by this version of Firebreak"
+
+type (
+	value  = yamlfile.Value
+	fields = yamlfile.Fields
+)
+
+func parse(name, dir string, data []byte) (*Config, error) {
+	doc, err := yamlfile.Load(name, data)
+	if err != nil {
+		return nil, err
+	}
+	c := Default()
+	file := func(s string) (string, error) {
+		if s == "" || strings.HasPrefix(s, "~") {
+			return "", errors.New("write a full path, or one that starts from this file's folder")
+		}
+		if filepath.IsAbs(s) {
+			return filepath.Clean(s), nil
+		}
+		return filepath.Join(dir, s), nil
+	}
+	doc.Root().Fields(fields{
+		"listen":       parsed(&c.Listen, parseListen),
+		"state_dir":    parsed(&c.StateDir, file),
+		"image_dir":    parsed(&c.ImageDir, file),
+		"repositories": list(&c.Repositories, parseRepository),
+		"approval":     only("never", "every pull request to a served repository runs"),
+		"github": section(fields{
+			"url":                 parsed(&c.GitHub.URL, parseURL),
+			"api_url":             parsed(&c.GitHub.APIURL, parseURL),
+			"app_id":              func(v value) { c.GitHub.AppID = int64(v.Int(1, math.MaxInt)) },
+			"private_key_file":    parsed(&c.GitHub.PrivateKeyFile, file),
+			"webhook_secret_file": parsed(&c.GitHub.WebhookSecretFile, file),
+		}),
+		"vm": section(fields{
+			"backend":         parsed(&c.VM.Backend, ParseBackend),
+			"allow_emulation": func(v value) { c.VM.AllowEmulation = v.Bool() },
+			"warm":            only("0", "every VM boots when its job starts"),
+			"first_uid":       func(v value) { c.VM.FirstUID = v.Int(65536, 2_100_000_000) },
+		}),
+		"images": section(fields{"mirror": parsed(&c.ImageMirror, parseURL)}),
+		"egress": section(c.Egress.fields()),
+		"jobs": section(fields{
+			"max_running": count(&c.Jobs.MaxRunning),
+			"defaults":    section(sizeFields(&c.Jobs.Defaults)),
+			"ceiling":     section(sizeFields(&c.Jobs.Ceiling)),
+		}),
+		"limits": c.Limits.read,
+	}, yamlfile.Hints{"actions": unsupported + "; remove it", "database": unsupported + "; remove it"})
+	if err := doc.Err(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (e *Egress) fields() fields {
+	return fields{
+		"ceiling": list(&e.Ceiling, policy.ParseRule),
+		"dns":     parsed(&e.DNS, parseDNS),
+		"pool":    parsed(&e.Pool, parsePool),
+		"resolve": func(v value) {
+			for _, entry := range v.Entries() {
+				host, _ := yamlfile.Parse(entry.Key, policy.ParseTypedHost)
+				e.Resolve[host], _ = yamlfile.Parse(entry.Value, ParseAddress)
+			}
+		},
+	}
+}
+
+func sizeFields(r *jobfile.Rights) fields {
+	return fields{
+		"cpus":    func(v value) { r.CPUs = v.Int(1, jobfile.MaxCPUs) },
+		"memory":  size(&r.Memory, jobfile.MinMemory),
+		"disk":    size(&r.Disk, jobfile.MinDisk),
+		"timeout": func(v value) { r.Timeout = v.Duration() },
+	}
+}
+
+func (l *Limits) read(v value) {
+	v.Fields(fields{
+		"delivery":              size(&l.Delivery, units.KiB),
+		"delivery_memory":       size(&l.DeliveryMemory, units.MiB),
+		"job_file":              size(&l.JobFile.Size, units.KiB),
+		"jobs_per_commit":       count(&l.JobFile.Jobs),
+		"queued_per_repository": count(&l.QueuedPerRepository),
+		"source":                size(&l.Source, units.KiB),
+		"log":                   size(&l.Log, units.KiB),
+		"console":               size(&l.Console, units.KiB),
+		"connections":           count(&l.Connections),
+		"names":                 count(&l.Names),
+		"network_events":        count(&l.NetworkEvents),
+		"disk_rate":             size(&l.DiskRate, units.MiB),
+		"disk_ops":              count(&l.DiskOps),
+		"network_rate":          size(&l.NetworkRate, 64*units.KiB),
+		"free_disk":             size(&l.FreeDisk, units.MiB),
+	}, nil)
+	if l.DeliveryMemory < 2*l.Delivery {
+		v.Fail(fmt.Sprintf("delivery_memory must be at least twice delivery; raise it to %s", 2*l.Delivery))
+	}
+}
+
+func section(f fields) func(value) { return func(v value) { v.Fields(f, nil) } }
+
+func size(to *units.Size, least units.Size) func(value) { return func(v value) { *to = v.Size(least) } }
+
+func count(to *int) func(value) { return func(v value) { *to = v.Int(1, math.MaxInt32) } }
+
+func parsed[T any](to *T, parse func(string) (T, error)) func(value) {
+	return func(v value) { *to, _ = yamlfile.Parse(v, parse) }
+}
+
+func list[L ~[]T, T any](to *L, parse func(string) (T, error)) func(value) {
+	return func(v value) {
+		*to = L{}
+		for _, item := range v.List() {
+			parsed, _ := yamlfile.Parse(item, parse)
+			*to = append(*to, parsed)
+		}
+	}
+}
+
+// only accepts the one value of a key that is enforced.
+func only(want, meaning string) func(value) {
+	return parsed(new(string), func(s string) (string, error) {
+		if s != want {
+			return "", fmt.Errorf("%q %s, in which %s; write %s", s, unsupported, meaning, want)
+		}
+		return s, nil
+	})
+}
+
+// ParseBackend reads the name of a back end.
+func ParseBackend(s string) (string, error) {
+	if name := strings.ToLower(s); slices.Contains([]string{"auto", "firecracker", "qemu"}, name) {
+		return name, nil
+	}
+	return "", fmt.Errorf("there is no back end %q; use auto, firecracker or qemu", s)
+}
+
+// ParseAddress reads the address that a name is pinned to.
+func ParseAddress(s string) (netip.Addr, error) {
+	addr, err := netip.ParseAddr(strings.Trim(s, "[] "))
+	if err != nil {
+		return netip.Addr{}, fmt.Errorf("%q is not an IP address; write one like 127.0.0.1, and put any port in the rule", s)
+	}
+	return addr, nil
+}
+
+func parseListen(s string) (string, error) {
+	_, port, err := net.SplitHostPort(s)
+	if _, badPort := netip.ParseAddrPort("0.0.0.0:" + port); err != nil || badPort != nil {
+		return "", fmt.Errorf("%q is not an address to listen on; write it like 127.0.0.1:8080", s)
+	}
+	return s, nil
+}
+
+func parseURL(s string) (string, error) {
+	u, err := url.Parse(s)
+	if err != nil || u.Host == "" || (u.Scheme != "https" && u.Scheme != "http") || u.User != nil || u.RawQuery != "" {
+		return "", errors.New("write a URL like https://git.example.test, with no user or query")
+	}
+	return strings.TrimRight(s, "/"), nil
+}
+
+func parseRepository(s string) (string, error) {
+	if s == "*" {
+		return "*/*", nil
+	}
+	owner, name, _ := strings.Cut(s, "/")
+	if _, err := path.Match(s, ""); err != nil || owner == "" || name == "" || strings.ContainsAny(name, "/, ") {
+		return "", fmt.Errorf(`%q is not a repository; write "owner/name" or "owner/*"`, s)
+	}
+	return strings.ToLower(s), nil
+}
+
+func parseDNS(s string) (netip.AddrPort, error) {
+	if server, err := netip.ParseAddrPort(s); err == nil {
+		return server, nil
+	}
+	addr, err := netip.ParseAddr(s)
+	if err != nil {
+		return netip.AddrPort{}, fmt.Errorf("%q is not a DNS server; write an IP address, with a port if it is not 53", s)
+	}
+	return netip.AddrPortFrom(addr, 53), nil
+}
+
+func parsePool(s string) (netip.Prefix, error) {
+	pool, err := netip.ParsePrefix(s)
+	if err != nil || !pool.Addr().Is4() || pool.Bits() > 30 {
+		return netip.Prefix{}, fmt.Errorf("%q is not a range of IPv4 addresses; write it like 198.18.0.0/16", s)
+	}
+	link, _ := netns.Addresses()
+	for _, taken := range []netip.Prefix{link.Masked(), netip.MustParsePrefix("0.0.0.0/8"), netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("224.0.0.0/3")} {
+		if pool.Overlaps(taken) {
+			return netip.Prefix{}, fmt.Errorf("%s overlaps %s, which a guest cannot route to the proxy; choose another range", s, taken)
+		}
+	}
+	return pool.Masked(), nil
+}

@@ -1,0 +1,189 @@
+package egress
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"math"
+	"net"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/policy"
+)
+
+const (
+	// quietWait is how long a client on a port other than 80 and 443 may stay
+	// silent before the proxy supposes that the server speaks first.
+	quietWait = 500 * time.Millisecond
+	// maxOpening bounds a ClientHello, and the head of each HTTP request.
+	maxOpening = 64 << 10
+	// sniffSize bounds the look at a first line, which for HTTP holds the whole URL.
+	sniffSize = 16 << 10
+)
+
+// client is the guest's end of one connection, and what has been learned from it.
+type client struct {
+	conn    net.Conn
+	budget  *io.LimitedReader
+	in      *bufio.Reader
+	host    policy.Host
+	webPort bool
+	timeout time.Duration
+
+	// protocol is empty until the client has spoken.
+	protocol event.Protocol
+	hello    []byte
+	ech      bool
+	request  *http.Request
+	// switched says, once, whether the server's first answer agreed to a WebSocket.
+	switched chan bool
+}
+
+func newClient(conn net.Conn, host policy.Host, port uint16, timeout time.Duration) *client {
+	budget := &io.LimitedReader{R: conn, N: math.MaxInt64}
+	return &client{
+		conn: conn, budget: budget, in: bufio.NewReaderSize(budget, sniffSize),
+		host: host, webPort: port == 80 || port == 443, timeout: timeout, switched: make(chan bool, 1),
+	}
+}
+
+// inspect reads the client's opening before anything is dialled. If the server
+// may be the one to speak first, it leaves the opening for send to check.
+func (c *client) inspect() *refusal {
+	wait := quietWait
+	if c.webPort {
+		wait = c.timeout
+	}
+	_ = c.conn.SetReadDeadline(time.Now().Add(wait))
+	_, err := c.in.Peek(1)
+	_ = c.conn.SetReadDeadline(time.Time{})
+	switch {
+	case err == nil:
+		return c.readOpening()
+	case c.webPort:
+		return &refusal{reason: event.ReasonNoName}
+	default:
+		return nil
+	}
+}
+
+func (c *client) readOpening() (refused *refusal) {
+	defer func() { _ = c.conn.SetReadDeadline(time.Time{}) }()
+	deadline := time.Now().Add(c.timeout)
+	c.protocol = c.sniff(deadline)
+	_ = c.conn.SetReadDeadline(deadline)
+	switch {
+	case c.protocol == event.TLS:
+		raw, hello, err := readHello(c.in)
+		if err != nil {
+			return &refusal{reason: event.ReasonProtocol}
+		}
+		c.hello, c.ech = raw, hello.ech
+		return c.checkName(hello.serverName)
+	case c.protocol == event.HTTP:
+		c.request, refused = c.readRequest()
+		return refused
+	case c.webPort:
+		return &refusal{reason: event.ReasonProtocol}
+	}
+	return nil
+}
+
+var (
+	// requestLine is looser than the standard, because some servers are.
+	requestLine = regexp.MustCompile(`(?i)^\s*\S+\s+.*\sHTTP/[01]`)
+	// unfinishedLine is text that more bytes could make a request line.
+	unfinishedLine = regexp.MustCompile(`^\s*[!-~]*([ \t][^\x00-\x08\n]*)?$`)
+	methods        = []string{"GET ", "HEAD ", "POST ", "PUT ", "PATCH ", "DELETE ", "OPTIONS ", "TRACE ", "CONNECT "}
+)
+
+// sniff tells the protocol from the first bytes, without taking them. A client
+// cannot pass HTTP off as something else by sending it slowly.
+func (c *client) sniff(deadline time.Time) event.Protocol {
+	for {
+		seen, _ := c.in.Peek(c.in.Buffered())
+		switch {
+		case seen[0] == recordHandshake && (len(seen) == 1 || seen[1] == 3):
+			return event.TLS
+		case c.webPort || requestLine.Match(seen):
+			return event.HTTP
+		case !unfinishedLine.Match(seen):
+			return event.Opaque
+		}
+		start := strings.TrimLeft(string(seen), " \t\r\n")
+		likelyHTTP := slices.ContainsFunc(methods, func(m string) bool { return strings.HasPrefix(start, m) || strings.HasPrefix(m, start) })
+		until := deadline
+		if !likelyHTTP {
+			until = time.Now().Add(quietWait)
+		}
+		_ = c.conn.SetReadDeadline(until)
+		if _, err := c.in.Peek(len(seen) + 1); err != nil && likelyHTTP && !errors.Is(err, io.EOF) {
+			return event.HTTP
+		} else if err != nil {
+			return event.Opaque
+		}
+	}
+}
+
+// checkName compares the name that the client states with the one that it looked up.
+func (c *client) checkName(stated string) *refusal {
+	if stated == "" {
+		return &refusal{reason: event.ReasonNoName}
+	}
+	if host, err := policy.ParseHost(stated); err != nil {
+		return &refusal{event.ReasonBadName, quote(stated)}
+	} else if host != c.host {
+		return &refusal{event.ReasonMismatch, host.String()}
+	}
+	return nil
+}
+
+// send passes on what the client sends, as far as it may.
+func (c *client) send(server io.Writer) error {
+	if c.protocol == "" {
+		if _, err := c.in.Peek(1); err != nil {
+			c.protocol = event.Opaque
+			return ignoreEnd(err)
+		}
+		if refused := c.readOpening(); refused != nil {
+			return refused
+		}
+	}
+	if c.protocol == event.HTTP {
+		return c.sendRequests(server)
+	}
+	if _, err := server.Write(c.hello); err != nil {
+		return err
+	}
+	return c.sendRest(server)
+}
+
+func (c *client) sendRest(server io.Writer) error {
+	_, err := c.in.WriteTo(server)
+	return err
+}
+
+// receive passes on all that the server sends, noting whether it starts by switching protocols.
+func (c *client) receive(guest io.Writer, server io.Reader) error {
+	const switching = "HTTP/1.1 101"
+	start := make([]byte, len(switching))
+	n, err := io.ReadFull(io.TeeReader(server, guest), start)
+	c.switched <- string(start[:n]) == switching
+	if err != nil {
+		return ignoreEnd(err)
+	}
+	_, err = io.Copy(guest, server)
+	return err
+}
+
+func ignoreEnd(err error) error {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return nil
+	}
+	return err
+}

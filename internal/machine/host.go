@@ -1,0 +1,100 @@
+// Package machine is how everything in Firebreak gets a VM.
+//
+// Boot starts one that knows nothing of any job and can reach nothing. Attach
+// gives it a policy, its disks, the time and a seed. Destroy removes it and all
+// that was made for it. A VM is never used twice.
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"github.com/firebreak-ci/firebreak/images"
+	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/egress"
+	"github.com/firebreak-ci/firebreak/internal/units"
+	"github.com/firebreak-ci/firebreak/rootfs"
+	"github.com/firebreak-ci/firebreak/vm"
+)
+
+const agentName = "firebreak-agent"
+
+// Host is what this host's VMs share.
+type Host struct {
+	Config  *config.Config
+	Backend *vm.Backend
+	// Progress hears of an image being built.
+	Progress io.Writer
+	// KeepFree is what must be left on the host's disk beside each new VM's own.
+	KeepFree units.Size
+	// AfterStep, if set, is called after each step of a VM's set-up. An error from it fails that step.
+	AfterStep func(Step) error
+
+	agent   string
+	outside egress.Outside
+}
+
+// NewHost checks that this host can run VMs, as far as that shows without booting one.
+func NewHost(ctx context.Context, c *config.Config, progress io.Writer) (*Host, error) {
+	if err := CheckRoot(); err != nil {
+		return nil, err
+	}
+	h := &Host{Config: c, Progress: progress, KeepFree: c.Limits.FreeDisk, outside: egress.System(c.Egress.DNS)}
+	var err error
+	if h.agent, err = FindAgent(); err != nil {
+		return nil, err
+	}
+	if h.Backend, err = vm.Find(ctx, vm.Options{Name: vm.Name(c.VM.Backend)}); err != nil {
+		return nil, err
+	}
+	return h, errors.Join(os.MkdirAll(IntentDir, 0o700), os.MkdirAll(h.vmsDir(), 0o700))
+}
+
+// CheckRoot fails for any other user.
+func CheckRoot() error {
+	if os.Geteuid() != 0 {
+		return errors.New("making namespaces, cgroups and jails takes root; run this with sudo")
+	}
+	return nil
+}
+
+// FindAgent returns the guest's program, from beside this one or from PATH.
+func FindAgent() (string, error) {
+	if self, err := os.Executable(); err == nil {
+		if path, err := exec.LookPath(filepath.Join(filepath.Dir(self), agentName)); err == nil {
+			return path, nil
+		}
+	}
+	path, err := exec.LookPath(agentName)
+	if err != nil {
+		return "", fmt.Errorf("%s is neither beside this program nor on PATH; `make build` puts both in bin/", agentName)
+	}
+	return path, nil
+}
+
+// Images returns the store that a configuration names.
+func Images(c *config.Config) images.Store {
+	return images.Store{Dir: c.ImageDir, Mirror: c.ImageMirror}
+}
+
+// Prepare makes ready all that a VM of this image boots from. It is quick once done.
+func (h *Host) Prepare(ctx context.Context, name string) (image images.Image, initramfs string, err error) {
+	store := Images(h.Config)
+	if image, err = store.Ensure(ctx, name, h.Progress); err == nil {
+		initramfs, err = store.Initramfs(ctx, image, h.agent)
+	}
+	return image, initramfs, err
+}
+
+// Room returns how large a disk the next VM could have.
+func (h *Host) Room() (units.Size, error) {
+	free, err := rootfs.Free(h.vmsDir())
+	return units.Size(free) - h.KeepFree, err
+}
+
+func (h *Host) vmsDir() string { return filepath.Join(h.Config.StateDir, "vms") }

@@ -1,0 +1,75 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/firebreak-ci/firebreak/internal/guest"
+	"github.com/firebreak-ci/firebreak/internal/text"
+)
+
+// Source is the code that a job gets. The host streams it, and the guest unpacks it.
+type Source struct {
+	// Pack, if set, writes a git pack that holds Commit.
+	Commit string
+	Pack   func(context.Context, io.Writer) error
+	// Files, if set, writes a tar archive that takes the place of the commit's work tree.
+	Files func(context.Context, io.Writer) error
+}
+
+// GuestError is a failure that the agent reported. It is the guest's word.
+type GuestError struct{ guest.Result }
+
+func (e *GuestError) Error() string {
+	return "in the VM: " + text.Plain(text.Head(e.Result.Error, 2048))
+}
+
+// Checkout fills the workspace.
+func (m *Machine) Checkout(ctx context.Context, s Source) error {
+	return m.host.perform(ctx, setUp{StepSource, func() (err error) {
+		if s.Pack != nil {
+			objects := guest.Objects{Commit: s.Commit, IndexOnly: s.Files != nil}
+			err = m.send(ctx, guest.Request{Objects: &objects}, func(w io.Writer) error { return s.Pack(ctx, w) })
+		}
+		if s.Files != nil && err == nil {
+			err = m.send(ctx, guest.Request{Files: true}, func(w io.Writer) error { return s.Files(ctx, w) })
+		}
+		return err
+	}})
+}
+
+// Run runs one command and passes on its output as it is written.
+func (m *Machine) Run(ctx context.Context, run guest.Run, stdout, stderr io.Writer) (guest.Result, error) {
+	result, err := m.link.Run(ctx, run, stdout, stderr)
+	if err == nil && result.Error != "" {
+		return result, &GuestError{result}
+	}
+	return result, m.explain(ctx, err)
+}
+
+func (m *Machine) send(ctx context.Context, request guest.Request, upload func(io.Writer) error) error {
+	result, err := m.link.Send(ctx, request, upload)
+	if err == nil && result.Error != "" {
+		return &GuestError{result}
+	}
+	return m.explain(ctx, err)
+}
+
+// explain trades an error of the link for its cause, which is most often that the VMM has just ended.
+func (m *Machine) explain(ctx context.Context, err error) error {
+	if err == nil || errors.Is(err, guest.ErrProtocol) {
+		return err
+	}
+	select {
+	case <-m.vm.Exited():
+		return m.vm.Err()
+	case <-ctx.Done():
+		console, _ := m.Console()
+		return fmt.Errorf("%w\n%s", context.Cause(ctx), text.Tail(text.Plain(string(console)), 1500))
+	case <-time.After(2 * time.Second):
+		return err
+	}
+}

@@ -1,0 +1,201 @@
+// Package report sums up a job's event stream, as JSON, as text and as a Check.
+package report
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/policy"
+)
+
+// Exit statuses of `firebreak run` that are not a step's own.
+const (
+	ExitTimeout   = 124
+	ExitRunner    = 125
+	ExitCancelled = 130
+)
+
+// Report is what happened to a job. Its JSON is what `run --report` writes.
+type Report struct {
+	Conclusion event.Conclusion          `json:"conclusion"`
+	Cause      event.Cause               `json:"cause,omitempty"`
+	Message    string                    `json:"message,omitempty"`
+	ExitCode   int                       `json:"exit_code"`
+	VM         event.Machine             `json:"vm"`
+	Steps      []Step                    `json:"steps"`
+	TimingsMS  map[event.PhaseName]int64 `json:"timings_ms"`
+	Egress     []*Egress                 `json:"egress"`
+	Dropped    []*event.Drop             `json:"dropped"`
+	Limits     []event.Limit             `json:"limits"`
+
+	stepStart time.Time
+	egress    map[egressKey]*Egress
+	open      map[int64]event.Connection
+	dropped   map[event.Drop]*event.Drop
+}
+
+// StepState is a step's progress, or how it ended.
+type StepState string
+
+// The states that are not a job's conclusion. A step that was running when the job ended takes that.
+const (
+	Pending StepState = "pending"
+	Running StepState = "running"
+	Skipped StepState = "skipped"
+)
+
+// Step is one step. It has an exit code only if it ran to its end.
+type Step struct {
+	Name       string    `json:"name"`
+	Conclusion StepState `json:"conclusion"`
+	ExitCode   *int      `json:"exit_code"`
+	DurationMS int64     `json:"duration_ms"`
+}
+
+type egressKey struct {
+	Host string `json:"host"`
+	// Port is 0 for a name that was refused at its lookup.
+	Port    uint16        `json:"port"`
+	Verdict event.Verdict `json:"verdict"`
+	Reason  event.Reason  `json:"reason"`
+}
+
+// Egress sums the attempts that share a host, port and verdict.
+type Egress struct {
+	egressKey
+	Count     int   `json:"count"`
+	BytesUp   int64 `json:"bytes_up"`
+	BytesDown int64 `json:"bytes_down"`
+	// Allow is the rule that would have let it through, if one could.
+	Allow string `json:"allow,omitempty"`
+	// Error is why an allowed host last could not be reached.
+	Error string `json:"error,omitempty"`
+}
+
+// New returns the report of a job with these steps, before anything has happened.
+func New(steps []string) *Report {
+	r := &Report{
+		Steps: []Step{}, TimingsMS: map[event.PhaseName]int64{}, Egress: []*Egress{}, Dropped: []*event.Drop{}, Limits: []event.Limit{},
+		egress: map[egressKey]*Egress{}, open: map[int64]event.Connection{}, dropped: map[event.Drop]*event.Drop{},
+	}
+	for _, name := range steps {
+		r.Steps = append(r.Steps, Step{Name: name, Conclusion: Pending})
+	}
+	return r
+}
+
+// Add takes the next event. It is not safe for concurrent use.
+func (r *Report) Add(e event.Event) {
+	switch {
+	case e.Machine != nil:
+		r.VM = *e.Machine
+	case e.Phase != nil:
+		r.TimingsMS[e.Phase.Name] = e.Phase.DurationMS
+		if e.Phase.Name == event.PhaseSteps {
+			r.timeRunningStep(e.Time)
+		}
+	case e.StepStarted != nil && e.StepStarted.Index < len(r.Steps):
+		r.Steps[e.StepStarted.Index].Conclusion, r.stepStart = Running, e.Time
+	case e.StepFinished != nil && e.StepFinished.Index < len(r.Steps):
+		r.timeRunningStep(e.Time)
+		step := &r.Steps[e.StepFinished.Index]
+		if step.Conclusion, step.ExitCode = StepState(event.Success), new(e.StepFinished.ExitCode); *step.ExitCode != 0 {
+			step.Conclusion = StepState(event.Failure)
+		}
+	case e.Lookup != nil && e.Lookup.Verdict == event.Denied && !e.Lookup.Probe:
+		r.entry(egressKey{e.Lookup.Host, 0, event.Denied, e.Lookup.Reason}).Count++
+	case e.Connection != nil:
+		r.addConnection(*e.Connection)
+	case e.Closed != nil:
+		r.addClosed(*e.Closed)
+	case e.Drop != nil:
+		r.addDrop(*e.Drop)
+	case e.Limit != nil:
+		r.Limits = append(r.Limits, *e.Limit)
+	case e.Finished != nil:
+		r.finish(*e.Finished)
+	}
+}
+
+func (r *Report) timeRunningStep(now time.Time) {
+	if i := slices.IndexFunc(r.Steps, func(s Step) bool { return s.Conclusion == Running }); i >= 0 {
+		r.Steps[i].DurationMS = now.Sub(r.stepStart).Milliseconds()
+	}
+}
+
+func (r *Report) entry(key egressKey) *Egress {
+	e, ok := r.egress[key]
+	if ok {
+		return e
+	}
+	e = &Egress{egressKey: key}
+	if host, err := policy.ParseHost(key.Host); err == nil && (key.Reason == event.ReasonNoRule || key.Reason == event.ReasonPort) {
+		e.Allow = policy.RuleFor(host, key.Port).String()
+	}
+	r.egress[key], r.Egress = e, append(r.Egress, e)
+	return e
+}
+
+func (r *Report) addConnection(c event.Connection) {
+	if c.Verdict == event.Allowed {
+		r.open[c.ID] = c // the proxy may yet refuse it
+		return
+	}
+	r.entry(egressKey{cmp.Or(c.Claimed, c.Host), c.Port, c.Verdict, c.Reason}).Count++
+}
+
+func (r *Report) addClosed(end event.Closed) {
+	c, ok := r.open[end.ID]
+	if !ok {
+		return
+	}
+	delete(r.open, end.ID)
+	if end.Refused != "" {
+		r.entry(egressKey{cmp.Or(end.Claimed, c.Host), c.Port, event.Denied, end.Refused}).Count++
+		if end.Address == "" {
+			return
+		}
+	}
+	e := r.entry(egressKey{c.Host, c.Port, c.Verdict, c.Reason})
+	e.Count, e.BytesUp, e.BytesDown = e.Count+1, e.BytesUp+end.BytesUp, e.BytesDown+end.BytesDown
+	if end.Error != "" {
+		e.Error = end.Error
+	}
+}
+
+func (r *Report) addDrop(d event.Drop) {
+	key := event.Drop{Protocol: d.Protocol, Address: d.Address, Port: d.Port}
+	if _, ok := r.dropped[key]; !ok {
+		r.dropped[key] = new(key)
+		r.Dropped = append(r.Dropped, r.dropped[key])
+	}
+	r.dropped[key].Packets += d.Packets
+}
+
+func (r *Report) finish(o event.Outcome) {
+	r.Conclusion, r.Cause, r.Message = o.Conclusion, o.Cause, o.Message
+	switch o.Conclusion {
+	case event.Success:
+	case event.Failure:
+		r.ExitCode = max(o.ExitCode, 1)
+	case event.TimedOut:
+		r.ExitCode = ExitTimeout
+	case event.Cancelled:
+		r.ExitCode = ExitCancelled
+	default:
+		r.ExitCode = ExitRunner
+	}
+	for i, step := range r.Steps {
+		if step.Conclusion == Pending {
+			r.Steps[i].Conclusion = Skipped
+		} else if step.Conclusion == Running {
+			r.Steps[i].Conclusion = StepState(o.Conclusion)
+		}
+	}
+	// A stream that a crash cut short has connections that never closed.
+	for id := range r.open {
+		r.addClosed(event.Closed{ID: id})
+	}
+}

@@ -1,0 +1,227 @@
+package source
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/osthread"
+	"github.com/firebreak-ci/firebreak/internal/units"
+	"github.com/firebreak-ci/firebreak/rootfs"
+)
+
+const (
+	// mountPoint is where an unprivileged git sees its one mirror, in a private
+	// mount namespace. The state folder itself stays closed to it.
+	mountPoint = "/mnt"
+	// gitMemory bounds git's heap, which a small pack of deltas could otherwise fill.
+	gitMemory = 4 * units.GiB
+)
+
+// passedEnv is all that git inherits: where programs, proxies and certificates are.
+var passedEnv = []string{"PATH", "https_proxy", "HTTPS_PROXY", "http_proxy", "no_proxy", "NO_PROXY", "GIT_SSL_CAINFO", "SSL_CERT_FILE", "SSL_CERT_DIR"}
+
+// Mirrors is a folder of bare repositories, which one process has to itself.
+type Mirrors struct {
+	Dir string
+	// UID is who git runs as, if this process is root.
+	UID int
+	// Limit bounds one fetch and one pack. KeepFree is what a fetch must leave of the disk.
+	Limit, KeepFree units.Size
+
+	locks sync.Map // repository id to *sync.Mutex
+}
+
+// Mirror is one repository's objects.
+type Mirror struct {
+	*Mirrors
+	dir  string
+	lock *sync.Mutex
+}
+
+// Remote is where a mirror fetches from.
+type Remote struct{ URL, Token string }
+
+// Of returns the mirror of the repository with this id. Ids, unlike names, are safe in a path and never change hands.
+func (ms *Mirrors) Of(repository int64) Mirror {
+	lock, _ := ms.locks.LoadOrStore(repository, &sync.Mutex{})
+	return Mirror{ms, filepath.Join(ms.Dir, strconv.FormatInt(repository, 10)+".git"), lock.(*sync.Mutex)}
+}
+
+// FetchBranch fetches the commit at a branch's tip, and returns its id.
+func (m Mirror) FetchBranch(ctx context.Context, from Remote, branch string) (string, error) {
+	if strings.ContainsAny(branch, ":*\n\r\x00") {
+		return "", fmt.Errorf("%q is not a branch's name", branch)
+	}
+	return m.fetch(ctx, from, "refs/heads/"+branch, "refs/firebreak/default")
+}
+
+// FetchCommit fetches exactly this commit of a pull request, wherever its head has moved since.
+func (m Mirror) FetchCommit(ctx context.Context, from Remote, pullRequest int, commit string) error {
+	if !commitPattern.MatchString(commit) {
+		return fmt.Errorf("%q is not a commit's id", commit)
+	}
+	got, err := m.fetch(ctx, from, commit, "refs/firebreak/pull/"+strconv.Itoa(pullRequest))
+	if err == nil && got != commit {
+		return fmt.Errorf("%s is not a commit", commit)
+	}
+	return err
+}
+
+func (m Mirror) fetch(ctx context.Context, from Remote, want, ref string) (commit string, err error) {
+	m.lock.Lock()
+	defer m.lock.Unlock()
+	if err := m.prepare(ctx); err != nil {
+		return "", err
+	}
+	free, err := rootfs.Free(m.dir)
+	if err != nil {
+		return "", err
+	}
+	room := units.Size(free) - m.KeepFree
+	credentials := base64.StdEncoding.EncodeToString([]byte("x-access-token:" + from.Token))
+	// Names travel on stdin and the token in the environment, so neither shows in a process list.
+	err = m.git(ctx, call{
+		args: []string{"fetch", "--quiet", "--depth=1", "--no-tags", "--no-recurse-submodules", "--no-auto-gc", "--no-write-fetch-head", "--stdin", "origin"},
+		settings: [][2]string{
+			{"remote.origin.url", from.URL}, {"http.extraHeader", "Authorization: Basic " + credentials},
+			{"http.followRedirects", "false"}, {"http.lowSpeedLimit", "1000"}, {"http.lowSpeedTime", "60"},
+			{"protocol.https.allow", "always"}, {"protocol.http.allow", "always"},
+			{"fetch.unpackLimit", "1"}, // one pack file, which the limit on file size then bounds
+		},
+		stdin: "+" + want + ":" + ref + "\n", maxFile: max(min(m.Limit, room), 1),
+	}, io.Discard)
+	if err != nil {
+		largest := m.removeLeftovers()
+		if largest >= m.Limit {
+			return "", tooLarge(m.Limit)
+		} else if largest >= room {
+			return "", fmt.Errorf("the host's disk has no room for the source above limits.free_disk: %w", err)
+		}
+		return "", err
+	}
+	var out strings.Builder
+	err = m.git(ctx, call{args: []string{"rev-parse", "--verify", ref + "^{commit}"}}, &out)
+	return strings.TrimSpace(out.String()), err
+}
+
+func (m Mirror) prepare(ctx context.Context) error {
+	m.removeLeftovers()
+	if _, err := os.Stat(m.dir + "/objects/pack"); err == nil {
+		return nil
+	}
+	err := os.MkdirAll(m.dir, 0o700)
+	if err == nil && os.Geteuid() == 0 {
+		err = os.Chown(m.dir, m.UID, m.UID)
+	}
+	if err != nil {
+		return err
+	}
+	return m.git(ctx, call{args: []string{"init", "--quiet", "--bare", "--template="}}, io.Discard)
+}
+
+// removeLeftovers deletes the locks and partial packs of a git that was killed, and returns the largest size among them.
+func (m Mirror) removeLeftovers() (largest units.Size) {
+	root, err := os.OpenRoot(m.dir)
+	if err != nil {
+		return 0
+	}
+	defer root.Close()
+	for _, pattern := range []string{"*.lock", "refs/firebreak/*.lock", "refs/firebreak/pull/*.lock", "objects/pack/tmp_*"} {
+		paths, _ := fs.Glob(root.FS(), pattern)
+		for _, path := range paths {
+			if info, err := root.Lstat(path); err == nil {
+				largest = max(largest, units.Size(info.Size()))
+			}
+			_ = root.Remove(path)
+		}
+	}
+	return largest
+}
+
+// Files reads files at the root of a commit.
+func (m Mirror) Files(ctx context.Context, commit string) jobfile.Reader {
+	return func(name string, limit units.Size) ([]byte, error) {
+		var entry, content bytes.Buffer
+		if err := m.git(ctx, call{args: []string{"ls-tree", commit, "--", name}}, &headKeeper{&entry, 1024}); err != nil {
+			return nil, err
+		}
+		fields := strings.Fields(entry.String()) // mode, type, id, name
+		if len(fields) < 3 {
+			return nil, fs.ErrNotExist
+		} else if !strings.HasPrefix(fields[0], "100") {
+			return nil, jobfile.ErrNotRegular
+		}
+		out := io.MultiWriter(&headKeeper{&content, int(limit)}, &limitWriter{w: io.Discard, limit: limit})
+		if err := m.git(ctx, call{args: []string{"cat-file", "blob", fields[2]}}, out); err != nil && !errors.Is(err, ErrTooLarge) {
+			return nil, err
+		}
+		return content.Bytes(), nil
+	}
+}
+
+// Pack writes the objects of one commit, and nothing else that the mirror holds.
+func (m Mirror) Pack(ctx context.Context, commit string, w io.Writer) error {
+	args, stdin := packCommit(commit)
+	return m.git(ctx, call{args: args, stdin: stdin}, &limitWriter{w: w, limit: m.Limit})
+}
+
+type call struct {
+	args     []string
+	settings [][2]string
+	stdin    string
+	maxFile  units.Size
+}
+
+func (m Mirror) git(ctx context.Context, c call, stdout io.Writer) error {
+	limits := []string{"--core=0", fmt.Sprintf("--data=%d", gitMemory)}
+	if c.maxFile > 0 {
+		limits = append(limits, fmt.Sprintf("--fsize=%d", c.maxFile))
+	}
+	cmd := exec.CommandContext(ctx, "prlimit", slices.Concat(limits, []string{"git"}, inert, c.args)...)
+	cmd.Dir, cmd.Stdin = m.dir, strings.NewReader(c.stdin)
+	cmd.Env = []string{
+		"GIT_DIR=.", "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=/dev/null", "GIT_TERMINAL_PROMPT=0", "GIT_NO_REPLACE_OBJECTS=1",
+		"GIT_CONFIG_COUNT=" + strconv.Itoa(len(c.settings)),
+	}
+	for i, s := range c.settings {
+		cmd.Env = append(cmd.Env, fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", i, s[0]), fmt.Sprintf("GIT_CONFIG_VALUE_%d=%s", i, s[1]))
+	}
+	for _, name := range passedEnv {
+		if value, ok := os.LookupEnv(name); ok {
+			cmd.Env = append(cmd.Env, name+"="+value)
+		}
+	}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	if os.Geteuid() != 0 {
+		return runGit(cmd, c.args[0], stdout, cmd.Run)
+	}
+	// As PID 1 of a namespace, git takes its helpers with it when this process dies.
+	cmd.Dir = mountPoint
+	cmd.SysProcAttr.Credential = &syscall.Credential{Uid: uint32(m.UID), Gid: uint32(m.UID)}
+	cmd.SysProcAttr.Cloneflags, cmd.SysProcAttr.Pdeathsig = syscall.CLONE_NEWPID, syscall.SIGKILL
+	return runGit(cmd, c.args[0], stdout, func() error {
+		return osthread.InNew(osthread.Mount, func() error {
+			if err := unix.Mount(m.dir, mountPoint, "", unix.MS_BIND, ""); err != nil {
+				return fmt.Errorf("show the mirror at %s: %w", mountPoint, err)
+			}
+			return cmd.Run()
+		})
+	})
+}
