@@ -1,0 +1,152 @@
+// Package cli is the firebreak command.
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/report"
+	"github.com/firebreak-ci/firebreak/internal/text"
+	"github.com/firebreak-ci/firebreak/internal/yamlfile"
+)
+
+// version is set by the Makefile.
+var version string
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// exitStatus ends a command that has already said all there is to say.
+type exitStatus int
+
+func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+
+// signalled is the cause of the context's end after a signal.
+type signalled struct{ syscall.Signal }
+
+func (s signalled) Error() string { return s.String() }
+
+// Main runs the command and returns its exit status.
+func Main(args []string) int {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
+	// Further signals are taken and ignored, so that an impatient second Ctrl-C cannot cut the clean-up short.
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	go func() { cancel(signalled{(<-signals).(syscall.Signal)}) }()
+
+	started := false
+	root := &cobra.Command{
+		Use:           "firebreak",
+		Short:         "Run untrusted CI jobs, each in its own microVM",
+		Version:       versionLine(),
+		SilenceErrors: true, SilenceUsage: true,
+		PersistentPreRun: func(*cobra.Command, []string) { started = true },
+	}
+	root.SetVersionTemplate("{{.Version}}\n")
+	run := runCommand()
+	root.AddCommand(run, serveCommand(), jobsCommand(), imageCommand(), lintCommand(), doctorCommand(), setupCommand(), &cobra.Command{
+		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
+		Run: func(*cobra.Command, []string) { fmt.Println(versionLine()) },
+	})
+	root.SetArgs(args)
+	cmd, err := root.ExecuteContextC(ctx)
+
+	var status exitStatus
+	switch {
+	case err == nil:
+		return 0
+	case errors.As(err, &status):
+		return int(status)
+	case started:
+		sayError(err)
+		status = exitFailure
+	default:
+		say("%s\nSee '%s --help'.", strings.TrimSpace(err.Error()), cmd.CommandPath())
+		status = exitUsage
+	}
+	if cmd == run {
+		return report.ExitRunner // any other status could be a job's
+	}
+	return int(status)
+}
+
+func versionLine() string {
+	v := version
+	if info, ok := debug.ReadBuildInfo(); ok && v == "" {
+		v = info.Main.Version
+	}
+	return fmt.Sprintf("firebreak %s %s %s/%s", v, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
+
+// group returns a command that only holds others, and refuses a name that is none of them.
+func group(use, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// say writes one of Firebreak's own messages, which may quote a stranger.
+func say(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, "firebreak: "+text.Plain(fmt.Sprintf(format, args...)))
+}
+
+// sayError starts mistakes in a file with the file's name, where editors look for it.
+func sayError(err error) {
+	if problems := (yamlfile.Problems{}); errors.As(err, &problems) {
+		fmt.Fprintln(os.Stderr, problems)
+		return
+	}
+	say("%v", err)
+}
+
+func writeJSON[T any](w io.Writer, value T) error {
+	data, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	_, err = w.Write(text.JSON(append(data, '\n')))
+	return err
+}
+
+// configFlag is --config.
+type configFlag struct{ path string }
+
+func addConfigFlag(cmd *cobra.Command, usage string) *configFlag {
+	f := &configFlag{}
+	cmd.PersistentFlags().StringVar(&f.path, "config", "", usage)
+	return f
+}
+
+const configUsage = "the operator's configuration `FILE` (default " + config.DefaultPath + ")"
+
+// load reads the named file, or else the one at the default path.
+func (f *configFlag) load() (*config.Config, error) {
+	if f.path == "" {
+		return config.Load(config.DefaultPath)
+	}
+	return config.Load(f.path)
+}
+
+// loadOrDefault is load for commands that can do without a file.
+func (f *configFlag) loadOrDefault() (*config.Config, error) {
+	if _, err := os.Stat(config.DefaultPath); f.path == "" && errors.Is(err, fs.ErrNotExist) {
+		return config.Default(), nil
+	}
+	return f.load()
+}

@@ -1,0 +1,128 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/firebreak-ci/firebreak/images"
+	"github.com/firebreak-ci/firebreak/internal/cgroup"
+	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/daemon"
+	"github.com/firebreak-ci/firebreak/internal/github"
+	"github.com/firebreak-ci/firebreak/internal/machine"
+	"github.com/firebreak-ci/firebreak/internal/text"
+	"github.com/firebreak-ci/firebreak/internal/units"
+	"github.com/firebreak-ci/firebreak/netns"
+)
+
+func doctorCommand() *cobra.Command {
+	var backend string
+	cmd := &cobra.Command{Use: "doctor", Short: "Check this host by booting a real VM, and say how to fix what is wrong", Args: cobra.NoArgs}
+	cmd.Flags().StringVar(&backend, "backend", "", "the `VMM`: auto, firecracker or qemu")
+	configFile := addConfigFlag(cmd, configUsage)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		c, err := configFile.loadOrDefault()
+		if err != nil {
+			return err
+		}
+		if c.VM.Backend, err = config.ParseBackend(cmp.Or(backend, c.VM.Backend)); err != nil {
+			return err
+		}
+		d := &doctor{}
+		if d.examine(cmd.Context(), c); d.failed {
+			return exitStatus(exitFailure)
+		}
+		return nil
+	}
+	return cmd
+}
+
+type doctor struct{ failed bool }
+
+// check prints one finding, and reports whether it is good.
+func (d *doctor) check(subject, found string, err error) bool {
+	if err != nil {
+		d.failed = true
+		printFinding("FAIL", subject, err.Error())
+		return false
+	}
+	printFinding("ok", subject, found)
+	return true
+}
+
+func printFinding(status, subject, detail string) {
+	fmt.Printf("%-4s  %-9s  %s\n", status, subject, strings.ReplaceAll(text.Plain(detail), "\n", "\n"+strings.Repeat(" ", 17)))
+}
+
+func (d *doctor) examine(ctx context.Context, c *config.Config) {
+	for _, tool := range [][2]string{{"git", "git"}, {"mkfs.ext4", "e2fsprogs"}, {"prlimit", "util-linux"}} {
+		path, err := exec.LookPath(tool[0])
+		if err != nil {
+			err = fmt.Errorf("not on PATH; run `apt-get install %s`", tool[1])
+		}
+		d.check(tool[0], path, err)
+	}
+	agent, err := machine.FindAgent()
+	if !d.check("agent", agent, err) || !d.check("user", "root", machine.CheckRoot()) {
+		return
+	}
+	network, err := netns.New(c.VM.FirstUID)
+	if err == nil {
+		err = network.Close()
+	}
+	d.check("network", "a namespace with a tap and nftables rules can be made", err)
+	host, err := machine.NewHost(ctx, c, os.Stderr)
+	if err != nil {
+		d.check("back end", "", err)
+		return
+	}
+	d.check("back end", fmt.Sprintf("%s %s, with cgroup v%d", host.Backend.Name, host.Backend.Version, cgroup.Version()), nil)
+	for _, warning := range host.Backend.Warnings {
+		printFinding("warn", "back end", warning)
+	}
+	d.examineVM(ctx, host)
+	if c.GitHub.AppID != 0 {
+		d.examineDaemon(ctx, host)
+	}
+}
+
+func (d *doctor) examineVM(ctx context.Context, host *machine.Host) {
+	removed, err := machine.Sweep()
+	d.check("leftovers", fmt.Sprintf("removed %d abandoned VMs", len(removed)), err)
+
+	image, _, err := host.Prepare(ctx, images.Default)
+	if err == nil {
+		err = machine.Images(host.Config).Verify(image)
+	}
+	if d.check("image", fmt.Sprintf("%s matches its digests; kernel %s", image.Name, image.KernelVersion), err) {
+		start := time.Now()
+		err := host.Probe(ctx)
+		d.check("boot", "a VM booted, ran a command and was destroyed in "+units.Duration(time.Since(start)), err)
+	}
+
+	room, err := host.Room()
+	if need := host.Config.Jobs.Defaults.Disk + host.Config.Limits.RecordSize(); err == nil && room < need {
+		err = fmt.Errorf("a job of the default size needs %s in %s, which has %s to spare; free some space, or lower jobs.defaults.disk", need, host.Config.StateDir, max(room, 0))
+	}
+	d.check("disk", fmt.Sprintf("%s to spare in %s", room, host.Config.StateDir), err)
+}
+
+func (d *doctor) examineDaemon(ctx context.Context, host *machine.Host) {
+	c := host.Config
+	_, secretErr := c.GitHub.WebhookSecret()
+	d.check("daemon", "the configuration is complete", errors.Join(cmp.Or(c.CheckServe(), secretErr), daemon.CheckEmulation(host)))
+	var name string
+	app, err := github.NewApp(c.GitHub)
+	if err == nil {
+		name, err = app.Verify(ctx)
+	}
+	d.check("GitHub", fmt.Sprintf("%s knows the App as %q", c.GitHub.APIURL, name), err)
+}

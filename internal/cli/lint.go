@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/text"
+	"github.com/firebreak-ci/firebreak/internal/units"
+)
+
+func lintCommand() *cobra.Command {
+	var dir string
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "lint [FILE | DIR]",
+		Short: "Check a job file, and say what each job would get",
+		Args:  cobra.MaximumNArgs(1),
+	}
+	cmd.Flags().StringVarP(&dir, "directory", "C", ".", "the checkout's `DIR`")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the jobs as they were understood")
+	configFile := addConfigFlag(cmd, "also check an operator's `FILE`, and apply its ceilings")
+	cmd.RunE = func(_ *cobra.Command, args []string) (err error) {
+		c := config.Default()
+		if configFile.path != "" {
+			if c, err = configFile.load(); err != nil {
+				return err
+			}
+		}
+		path := append(args, dir)[0]
+		file, err := readJobFile(path, c.Limits.JobFile)
+		switch {
+		case errors.Is(err, fs.ErrNotExist) && configFile.path != "" && len(args) == 0:
+			fmt.Printf("%s: ok\n", text.Line(configFile.path))
+			return nil
+		case errors.Is(err, fs.ErrNotExist):
+			return fmt.Errorf("found no job file at %s; it is called %s", path, jobfile.Name)
+		case err != nil:
+			return err
+		}
+		for _, warning := range file.Warnings {
+			warning.Message = "warning: " + warning.Message
+			fmt.Fprintln(os.Stderr, warning)
+		}
+		return printJobs(file, c, configFile.path != "", asJSON)
+	}
+	return cmd
+}
+
+func readJobFile(path string, limits jobfile.Limits) (*jobfile.File, error) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return jobfile.Find(jobfile.Dir(path), limits)
+	}
+	data, err := jobfile.ReadFile(path, limits.Size+1)
+	if err != nil {
+		return nil, err
+	}
+	return jobfile.Parse(path, data, limits)
+}
+
+func printJobs(file *jobfile.File, c *config.Config, underCeiling, asJSON bool) error {
+	specs := map[string]jobfile.Spec{}
+	table := newTable()
+	fmt.Fprintln(table, "JOB\tSTEPS\tCPUS\tMEMORY\tDISK\tTIMEOUT\tEGRESS")
+	for _, job := range file.Jobs {
+		r := job.Rights.Or(c.Jobs.Defaults)
+		if underCeiling {
+			var notes []string
+			r, notes = r.Under(c.Ceiling())
+			for _, note := range notes {
+				say("warning: %s: %s", job.Key, note)
+			}
+		}
+		specs[job.Key] = jobfile.Spec{Work: job.Work, Rights: r}
+		fmt.Fprintf(table, "%s\t%d\t%d\t%s\t%s\t%s\t%s\n", job.Key, len(job.Work.Steps), r.CPUs, r.Memory, r.Disk, units.Duration(r.Timeout), r.Egress)
+	}
+	if asJSON {
+		return writeJSON(os.Stdout, specs)
+	}
+	return table.Flush()
+}

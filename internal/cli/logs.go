@@ -1,0 +1,70 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"os/signal"
+	"time"
+
+	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/store"
+	"github.com/firebreak-ci/firebreak/internal/text"
+)
+
+type logFlags struct{ follow, raw, console bool }
+
+func (v *jobsView) logs(ctx context.Context, job store.Job, f logFlags) error {
+	signal.Reset() // there is nothing to clean up, and a blocked write must not outlast Ctrl-C
+	var out io.Writer = os.Stdout
+	if !f.raw {
+		// Even into a pipe: that mostly ends at a terminal too.
+		plain := text.NewPlainWriter(os.Stdout)
+		defer plain.Close()
+		out = plain
+	}
+	var offset int64
+	for attempt := job.Attempt; ; time.Sleep(100 * time.Millisecond) {
+		if job.Attempt != attempt && offset > 0 {
+			say("the job was interrupted, and has started again")
+			offset = 0
+		}
+		attempt = job.Attempt
+		n, err := copyFrom(out, v.logPath(job, f), offset)
+		if offset += n; err != nil || !f.follow || job.State == store.Completed {
+			return err
+		}
+		// The state is read before the next copy, so the last copy sees the whole log.
+		if job, err = v.db.Job(ctx, job.ID); err != nil {
+			return err
+		}
+	}
+}
+
+func (v *jobsView) logPath(job store.Job, f logFlags) string {
+	dir := joblog.Of(v.stateDir, job.ID, job.Attempt)
+	switch {
+	case f.console:
+		return dir.Console()
+	case v.asJSON:
+		return dir.Events()
+	default:
+		return dir.Log()
+	}
+}
+
+func copyFrom(w io.Writer, path string, offset int64) (int64, error) {
+	f, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, nil // the job has not started
+	} else if err != nil {
+		return 0, err
+	}
+	defer f.Close()
+	if _, err := f.Seek(offset, io.SeekStart); err != nil {
+		return 0, err
+	}
+	return io.Copy(w, f)
+}

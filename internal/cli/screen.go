@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/report"
+	"github.com/firebreak-ci/firebreak/internal/text"
+)
+
+// runScreen shows a local job as it runs, and keeps its report.
+type runScreen struct {
+	interrupted    <-chan struct{}
+	stdout, stderr io.Writer
+	announce       bool
+	// stuck is set once a write has been given up on. That write may still be under way.
+	stuck bool
+
+	mu     sync.Mutex
+	report *report.Report
+}
+
+func newRunScreen(ctx context.Context) *runScreen {
+	return &runScreen{interrupted: ctx.Done(), stdout: inertIfTerminal(os.Stdout), stderr: inertIfTerminal(os.Stderr), report: report.New(nil)}
+}
+
+// inertIfTerminal leaves a pipe or a file the job's exact bytes.
+func inertIfTerminal(f *os.File) io.Writer {
+	if term.IsTerminal(int(f.Fd())) {
+		return text.NewPlainWriter(f)
+	}
+	return f
+}
+
+func (s *runScreen) begin(r *report.Report, backend string, announceSteps bool) {
+	s.report, s.announce = r, announceSteps
+	r.VM.Backend = backend
+}
+
+func (s *runScreen) sink() event.Sink {
+	return func(e event.Event) error {
+		switch {
+		case e.Output != nil && e.Output.Stderr:
+			return s.write(s.stderr, e.Output.Data)
+		case e.Output != nil:
+			return s.write(s.stdout, e.Output.Data)
+		}
+		s.mu.Lock()
+		s.report.Add(e)
+		s.mu.Unlock()
+		if e.StepStarted != nil && s.announce {
+			return s.write(s.stderr, fmt.Appendf(nil, "firebreak: step %d of %d: %s\n", e.StepStarted.Index+1, len(s.report.Steps), e.StepStarted.Name))
+		}
+		return nil
+	}
+}
+
+// write waits for a slow reader, which holds up the job as it would any command. Only a signal ends the wait.
+func (s *runScreen) write(w io.Writer, p []byte) error {
+	if s.stuck {
+		return nil
+	}
+	p = bytes.Clone(p)
+	done := make(chan error, 1)
+	go func() {
+		_, err := w.Write(p)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-s.interrupted:
+	}
+	select {
+	case <-done:
+	case <-time.After(time.Second):
+		s.stuck = true
+	}
+	return nil
+}
+
+// finish closes the report, and with explain says what went wrong.
+func (s *runScreen) finish(outcome event.Outcome, explain bool) *report.Report {
+	s.report.Add(event.Event{Time: time.Now(), Finished: &outcome})
+	if s.stuck || !explain {
+		return s.report
+	}
+	for _, w := range []io.Writer{s.stdout, s.stderr} {
+		if plain, ok := w.(*text.PlainWriter); ok {
+			_ = plain.Close()
+		}
+	}
+	for _, line := range s.report.Troubles() {
+		say("%s", line)
+	}
+	switch {
+	case outcome.Conclusion == event.Error:
+		say("the runner failed: %s", outcome.Message)
+	case outcome.Conclusion != event.Success && (s.announce || outcome.Cause != event.CauseExitStatus):
+		say("%s", outcome.Message)
+	}
+	return s.report
+}

@@ -1,0 +1,24 @@
+package cli
+
+import (
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+
+	"github.com/firebreak-ci/firebreak/internal/daemon"
+)
+
+func serveCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "serve", Short: "Take GitHub's webhooks and run pull requests", Args: cobra.NoArgs}
+	configFile := addConfigFlag(cmd, configUsage)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		c, err := configFile.load()
+		if err != nil {
+			return err
+		}
+		logger := logrus.New()
+		// Without colours every value is quoted, so a stranger's text cannot forge a line or reach the terminal.
+		logger.SetFormatter(&logrus.TextFormatter{DisableColors: true, FullTimestamp: true})
+		return daemon.Serve(cmd.Context(), c, logrus.NewEntry(logger))
+	}
+	return cmd
+}

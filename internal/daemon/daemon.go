@@ -1,0 +1,150 @@
+// Package daemon puts the webhook, control and a worker together in one process.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"path/filepath"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"golang.org/x/net/netutil"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/filelock"
+	"github.com/firebreak-ci/firebreak/internal/github"
+	"github.com/firebreak-ci/firebreak/internal/machine"
+	"github.com/firebreak-ci/firebreak/internal/store"
+	"github.com/firebreak-ci/firebreak/jobs"
+	"github.com/firebreak-ci/firebreak/webhook"
+)
+
+// maxConnections bounds the memory that idle clients can hold.
+const maxConnections = 1024
+
+// Serve runs the daemon until ctx ends. Whatever is wrong with the configuration shows before it listens.
+func Serve(ctx context.Context, c *config.Config, logger *logrus.Entry) error {
+	if err := c.CheckServe(); err != nil {
+		return err
+	}
+	secret, secretErr := c.GitHub.WebhookSecret()
+	app, appErr := github.NewApp(c.GitHub)
+	if err := errors.Join(secretErr, appErr); err != nil {
+		return err
+	}
+	progress := logger.Writer()
+	defer progress.Close()
+	host, err := openHost(ctx, c, logger, progress)
+	if err != nil {
+		return err
+	}
+	lock, err := filelock.Try(filepath.Join(c.StateDir, "daemon.lock"))
+	if errors.Is(err, filelock.ErrHeld) {
+		return fmt.Errorf("another daemon is using %s; stop it, or give this one its own state_dir", c.StateDir)
+	} else if err != nil {
+		return err
+	}
+	defer lock.Close()
+	db, err := store.Create(ctx, c.StateDir)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+
+	service := jobs.NewService(c, db, app, logger)
+	hook, err := webhook.New(webhook.Options{
+		Secret: secret, MaxBody: int64(c.Limits.Delivery), Memory: int64(c.Limits.DeliveryMemory), Store: service.Accept,
+	})
+	if err != nil {
+		return err
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", c.Listen)
+	if err != nil {
+		return fmt.Errorf("%w; change listen in the configuration", err)
+	}
+	defer listener.Close()
+	stop, err := service.Start(ctx)
+	if err != nil {
+		return err
+	}
+	defer stop()
+
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return serveHTTP(ctx, listener, routes(hook, db)) })
+	logger.WithField("address", listener.Addr().String()).Info("listening")
+	// Deliveries are taken meanwhile: GitHub would not send them again.
+	group.Go(func() error {
+		if err := host.Probe(ctx); err != nil && ctx.Err() == nil {
+			return fmt.Errorf("this host cannot boot a VM (see `firebreak doctor`): %w", err)
+		} else if err == nil {
+			logger.WithFields(logrus.Fields{"backend": host.Backend.Name, "version": host.Backend.Version}).Info("ready")
+			service.Work(ctx, host)
+		}
+		return nil
+	})
+	return group.Wait()
+}
+
+// CheckEmulation refuses to run strangers' code without hardware isolation, unless the operator has said so.
+func CheckEmulation(host *machine.Host) error {
+	if host.Backend.Emulated && !host.Config.VM.AllowEmulation {
+		return errors.New("this host offers only software emulation, which is no security boundary; use a host with KVM, or for a trial set vm.allow_emulation: true")
+	}
+	return nil
+}
+
+func openHost(ctx context.Context, c *config.Config, logger *logrus.Entry, progress io.Writer) (*machine.Host, error) {
+	host, err := machine.NewHost(ctx, c, progress)
+	if err != nil {
+		return nil, err
+	}
+	host.KeepFree += c.Limits.RecordSize()
+	for _, warning := range host.Backend.Warnings {
+		logger.Warn(warning)
+	}
+	removed, err := machine.Sweep()
+	for _, id := range removed {
+		logger.WithField("vm", id).Info("removed a VM whose process had died")
+	}
+	if err != nil {
+		logger.WithError(err).Error("an abandoned VM could not be removed")
+	}
+	return host, CheckEmulation(host)
+}
+
+func routes(hook http.Handler, db *store.Store) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("/webhook", hook)
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, r *http.Request) {
+		if db.Ping(r.Context()) != nil {
+			http.Error(w, "the database does not answer", http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = io.WriteString(w, "ok\n")
+	})
+	return mux
+}
+
+func serveHTTP(ctx context.Context, listener net.Listener, handler http.Handler) error {
+	server := &http.Server{
+		Handler: handler, ErrorLog: log.New(io.Discard, "", 0), MaxHeaderBytes: 16 << 10,
+		ReadHeaderTimeout: 5 * time.Second, ReadTimeout: 30 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 30 * time.Second,
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(netutil.LimitListener(listener, maxConnections)) }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	_ = server.Shutdown(grace)
+	return server.Close()
+}

@@ -1,0 +1,131 @@
+// Package store is the database: deliveries, jobs with their leases, and the
+// short durable tasks that River runs.
+//
+// A task is inserted in the transaction that makes it necessary, so no crash can
+// separate a delivery from its planning, or a job's state from its Check.
+package store
+
+import (
+	"context"
+	"database/sql"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net/url"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/pressly/goose/v3"
+	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/riverdriver/riversqlite"
+	"github.com/riverqueue/river/rivermigrate"
+	_ "modernc.org/sqlite" // the driver
+)
+
+const fileName = "firebreak.db"
+
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+// Store is an open database. Several processes may have it open.
+type Store struct {
+	db    *sql.DB
+	tasks *river.Client[*sql.Tx]
+	now   func() time.Time
+}
+
+// Create opens the database in dir, making or upgrading it as needed. It is for the daemon.
+func Create(ctx context.Context, dir string) (*Store, error) {
+	// SQLite gives its other files the mode of this one.
+	f, err := os.OpenFile(filepath.Join(dir, fileName), os.O_RDONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	_ = f.Close()
+	return open(ctx, dir, true)
+}
+
+// Open opens the database that a daemon of this version has made in dir.
+func Open(ctx context.Context, dir string) (*Store, error) {
+	f, err := os.OpenFile(filepath.Join(dir, fileName), os.O_RDWR, 0)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("there is no database in %s; start `firebreak serve` first, or give the same --config that it has", dir)
+	case err != nil:
+		return nil, fmt.Errorf("%w; run this with sudo", err)
+	}
+	_ = f.Close()
+	return open(ctx, dir, false)
+}
+
+func open(ctx context.Context, dir string, upgrade bool) (*Store, error) {
+	dsn := url.URL{Scheme: "file", Path: filepath.Join(dir, fileName), RawQuery: url.Values{
+		"_txlock": {"immediate"},
+		"_pragma": {"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)", "foreign_keys(ON)", "journal_size_limit(16777216)"},
+	}.Encode()}
+	db, err := sql.Open("sqlite", dsn.String())
+	if err != nil {
+		return nil, err
+	}
+	// SQLite has one writer. Waiting for a connection is fairer than retrying a lock.
+	db.SetMaxOpenConns(1)
+	s := &Store{db: db, now: time.Now}
+	if err = s.migrate(ctx, upgrade); err == nil {
+		s.tasks, err = river.NewClient(riversqlite.New(db), &river.Config{Logger: slog.New(slog.DiscardHandler)})
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("open %s: %w", dsn.Path, err), db.Close())
+	}
+	return s, nil
+}
+
+func (s *Store) migrate(ctx context.Context, upgrade bool) error {
+	files, _ := fs.Sub(migrations, "migrations")
+	ours, err := goose.NewProvider(goose.DialectSQLite3, s.db, files)
+	if err != nil {
+		return err
+	}
+	current, target, err := ours.GetVersions(ctx)
+	switch {
+	case err != nil:
+		return err
+	case current > target:
+		return fmt.Errorf("it has format %d, and this Firebreak knows up to %d; run the newer version", current, target)
+	case current < target && !upgrade:
+		return errors.New("it has an older format; start `firebreak serve` once to upgrade it")
+	case !upgrade:
+		return nil
+	}
+	rivers, err := rivermigrate.New(riversqlite.New(s.db), &rivermigrate.Config{Logger: slog.New(slog.DiscardHandler)})
+	if err == nil {
+		_, err = rivers.Migrate(ctx, rivermigrate.DirectionUp, nil)
+	}
+	if err == nil {
+		_, err = ours.Up(ctx)
+	}
+	return err
+}
+
+// Close closes the database.
+func (s *Store) Close() error { return s.db.Close() }
+
+// Ping reports whether the database answers.
+func (s *Store) Ping(ctx context.Context) error {
+	var last sql.NullInt64
+	return s.db.QueryRowContext(ctx, `SELECT max(seq) FROM jobs`).Scan(&last)
+}
+
+func (s *Store) inTx(ctx context.Context, fn func(*sql.Tx) error) error {
+	tx, err := s.db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	if err := fn(tx); err != nil {
+		_ = tx.Rollback()
+		return err
+	}
+	return tx.Commit()
+}
