@@ -1,0 +1,106 @@
+package fakegithub
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/cgi"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// DefaultBranch is every repository's.
+const DefaultBranch = "main"
+
+// Repository is a bare repository on the server.
+type Repository struct {
+	ID       int64
+	FullName string
+	dir      string
+}
+
+// Files maps paths to contents. The prefixes below make other kinds of entry.
+type Files map[string]string
+
+// Prefixes for a value in Files.
+const (
+	Executable = "\x00100755 "
+	Symlink    = "\x00120000 "
+	// Submodule is followed by a commit's id.
+	Submodule = "\x00160000 "
+)
+
+// AddRepository makes an empty repository on which the App is installed.
+func (s *Server) AddRepository(fullName string) (*Repository, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := &Repository{ID: 5_000_000_000 + int64(len(s.repos)), FullName: fullName, dir: filepath.Join(s.dir, fullName+".git")}
+	s.repos[fullName] = r
+	if err := os.MkdirAll(r.dir, 0o700); err != nil {
+		return nil, err
+	}
+	_, err := r.git("", "init", "--quiet", "--bare", "--template=", "--initial-branch="+DefaultBranch)
+	return r, err
+}
+
+// Commit points ref at a new commit that has exactly these files, and returns its id. The parent may be "".
+func (r *Repository) Commit(ref, parent string, files Files) (string, error) {
+	var stream strings.Builder
+	message := "Change at " + time.Now().Format(time.RFC3339Nano)
+	fmt.Fprintf(&stream, "commit %s\nmark :1\ncommitter Test <test@example.test> 1700000000 +0000\ndata %d\n%s\n", ref, len(message), message)
+	if parent != "" {
+		fmt.Fprintf(&stream, "from %s\ndeleteall\n", parent)
+	}
+	for path, content := range files {
+		mode := "100644"
+		if special, ok := strings.CutPrefix(content, "\x00"); ok {
+			mode, content, _ = strings.Cut(special, " ")
+		}
+		if mode == "160000" {
+			fmt.Fprintf(&stream, "M %s %s %q\n", mode, content, path)
+		} else {
+			fmt.Fprintf(&stream, "M %s inline %q\ndata %d\n%s\n", mode, path, len(content), content)
+		}
+	}
+	return r.git(stream.String()+"\nget-mark :1\n", "fast-import", "--quiet", "--force")
+}
+
+func (r *Repository) git(stdin string, args ...string) (string, error) {
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(context.Background(), "git", args...)
+	cmd.Dir, cmd.Stdin, cmd.Stderr = r.dir, strings.NewReader(stdin), &stderr
+	cmd.Env = []string{"GIT_DIR=.", "GIT_CONFIG_NOSYSTEM=1", "PATH=" + os.Getenv("PATH")}
+	out, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("git %s: %w: %s", args[0], err, stderr.String())
+	}
+	return strings.TrimSpace(string(out)), nil
+}
+
+func (s *Server) serveGit(w http.ResponseWriter, r *http.Request) {
+	user, token, _ := r.BasicAuth()
+	s.mu.Lock()
+	_, err := s.authorize(r, token, "contents", "read")
+	s.mu.Unlock()
+	if err != nil || user != "x-access-token" {
+		http.Error(w, "git needs the user x-access-token, and a token that can read this repository", http.StatusUnauthorized)
+		return
+	}
+	git, err := exec.LookPath("git")
+	body, readErr := io.ReadAll(r.Body)
+	if err != nil || readErr != nil {
+		http.Error(w, "cannot run git", http.StatusInternalServerError)
+		return
+	}
+	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil // CGI takes no chunks
+	backend := cgi.Handler{
+		Path: git, Args: []string{"http-backend"}, Stderr: io.Discard,
+		Env: []string{"GIT_PROJECT_ROOT=" + s.dir, "GIT_HTTP_EXPORT_ALL=1", "GIT_CONFIG_NOSYSTEM=1"},
+	}
+	backend.ServeHTTP(w, r)
+}

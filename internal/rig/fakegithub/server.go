@@ -1,0 +1,208 @@
+// Package fakegithub stands in for GitHub in tests and in the demo: a real HTTP
+// server on loopback, with real git behind it.
+//
+// It is stricter than GitHub. It checks JWTs, the scope of tokens and the
+// documented limits, and keeps a list of everything that a client got wrong.
+package fakegithub
+
+import (
+	"bytes"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// The one App and installation that the server knows.
+const (
+	AppID          = 7
+	InstallationID = 4_000_000_001
+	WebhookSecret  = "a secret for tests"
+	apiPrefix      = "/api/v3"
+)
+
+// Fault is how one request goes wrong. The zero Fault is none.
+type Fault struct {
+	Delay time.Duration
+	// Status, if set, is the answer, and the request has no effect.
+	Status int
+	Header http.Header
+	Body   string
+	// LoseReply lets the request take effect, and then hangs up.
+	LoseReply bool
+}
+
+// Server is the stand-in.
+type Server struct {
+	URL string
+
+	dir    string
+	key    *rsa.PrivateKey
+	server *httptest.Server
+	spec   *spec
+
+	mu         sync.Mutex
+	fault      func(*http.Request) Fault
+	repos      map[string]*Repository
+	tokens     map[string]grant
+	checks     []*Check
+	requests   []string
+	violations []string
+}
+
+var sharedKey = sync.OnceValues(func() (*rsa.PrivateKey, error) { return rsa.GenerateKey(rand.Reader, 2048) })
+
+// Start keeps its repositories and the App's secrets in dir. If the variable
+// FIREBREAK_OPENAPI names GitHub's API description, all API traffic is checked against that.
+func Start(dir string) (*Server, error) {
+	s := &Server{dir: dir, repos: map[string]*Repository{}, tokens: map[string]grant{}}
+	var err error
+	if s.key, err = sharedKey(); err != nil {
+		return nil, err
+	}
+	if s.spec, err = loadSpec(); err != nil {
+		return nil, fmt.Errorf("FIREBREAK_OPENAPI: %w", err)
+	}
+	key := pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(s.key)})
+	err = errors.Join(os.WriteFile(s.KeyFile(), key, 0o600), os.WriteFile(filepath.Join(dir, "webhook-secret"), []byte(WebhookSecret+"\n"), 0o600))
+	if err != nil {
+		return nil, err
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /{owner}/{repo}/info/refs", s.serveGit)
+	mux.HandleFunc("POST /{owner}/{repo}/git-upload-pack", s.serveGit)
+	api := http.NewServeMux()
+	for pattern, handle := range map[string]apiHandler{
+		"GET /app": s.getApp,
+		"POST /app/installations/{installation_id}/access_tokens": s.createToken,
+		"POST /repos/{owner}/{repo}/check-runs":                   s.createCheck,
+		"PATCH /repos/{owner}/{repo}/check-runs/{check_run_id}":   s.updateCheck,
+		"GET /repos/{owner}/{repo}/commits/{ref}/check-runs":      s.listChecks,
+	} {
+		api.Handle(pattern, s.api(handle))
+	}
+	api.HandleFunc("/", s.unknown)
+	mux.HandleFunc("/", s.unknown)
+	s.server = httptest.NewServer(s.withFaults(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, apiPrefix+"/") {
+			http.StripPrefix(apiPrefix, api).ServeHTTP(w, r)
+		} else {
+			mux.ServeHTTP(w, r)
+		}
+	}))
+	s.URL = s.server.URL
+	return s, nil
+}
+
+// Close stops the server.
+func (s *Server) Close() { s.server.Close() }
+
+// KeyFile returns the path of the App's private key.
+func (s *Server) KeyFile() string { return filepath.Join(s.dir, "app.pem") }
+
+// Config returns the "github" section of a configuration that points here.
+func (s *Server) Config() string {
+	return fmt.Sprintf("github:\n  url: %s\n  api_url: %[1]s%s\n  app_id: %d\n  private_key_file: %s\n  webhook_secret_file: %s\n",
+		s.URL, apiPrefix, AppID, s.KeyFile(), filepath.Join(s.dir, "webhook-secret"))
+}
+
+// SetFault decides the fate of each request from now on. Calls to it never overlap.
+func (s *Server) SetFault(fault func(*http.Request) Fault) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.fault = fault
+}
+
+// Requests returns the method and path of every request so far.
+func (s *Server) Requests() []string { return snapshot(s, &s.requests) }
+
+// Violations returns what clients have got wrong.
+func (s *Server) Violations() []string { return snapshot(s, &s.violations) }
+
+func snapshot(s *Server, list *[]string) []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(*list)
+}
+
+func (s *Server) withFaults(next http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var fault Fault
+		s.mu.Lock()
+		if s.requests = append(s.requests, r.Method+" "+r.URL.Path); s.fault != nil {
+			fault = s.fault(r)
+		}
+		s.mu.Unlock()
+		time.Sleep(fault.Delay)
+		switch {
+		case fault.Status != 0:
+			maps.Copy(w.Header(), fault.Header)
+			http.Error(w, fault.Body, fault.Status)
+		case fault.LoseReply:
+			next(httptest.NewRecorder(), r)
+			panic(http.ErrAbortHandler)
+		default:
+			next(w, r)
+		}
+	}
+}
+
+// refusal is an answer that shows the client to be at fault.
+type refusal struct {
+	status  int
+	message string
+}
+
+func (r refusal) Error() string { return r.message }
+
+// apiHandler runs under the server's lock.
+type apiHandler func(r *http.Request, body []byte) (status int, reply json.RawMessage, err error)
+
+func (s *Server) api(handle apiHandler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		status, reply, err := handle(r, body)
+		if err == nil {
+			r.Body = io.NopCloser(bytes.NewReader(body))
+			err = s.spec.validate(r, status, reply)
+		}
+		if err != nil {
+			refused := refusal{status: http.StatusUnprocessableEntity}
+			errors.As(err, &refused)
+			s.violations = append(s.violations, fmt.Sprintf("%s %s: %v", r.Method, r.URL.Path, err))
+			status, reply = refused.status, encode(map[string]string{"message": err.Error()})
+		}
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(status)
+		_, _ = w.Write(reply)
+	}
+}
+
+func (s *Server) unknown(w http.ResponseWriter, r *http.Request) {
+	s.api(func(*http.Request, []byte) (int, json.RawMessage, error) {
+		return 0, nil, refusal{http.StatusNotFound, "no such route"}
+	})(w, r)
+}
+
+func encode[T any](value T) json.RawMessage {
+	data, err := json.Marshal(value)
+	if err != nil {
+		panic(err)
+	}
+	return data
+}

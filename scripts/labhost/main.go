@@ -1,0 +1,161 @@
+// Command labhost runs a shell command on an emulated Linux host that has a working KVM.
+//
+// QEMU's software emulation includes AMD-V, so Firecracker can run in there on a
+// machine whose own KVM is missing or unusable. The lab host boots the default
+// image with Firebreak's own agent. It has cgroup v2, and no network.
+//
+//	sudo labhost bin/firebreak bin/firebreak-agent "$(which firecracker)" "$(which jailer)" -- 'firebreak doctor'
+//
+// The files are on its PATH, and the image store is in its usual place.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/firebreak-ci/firebreak/images"
+	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/guest"
+	"github.com/firebreak-ci/firebreak/internal/machine"
+	"github.com/firebreak-ci/firebreak/internal/qemu"
+	"github.com/firebreak-ci/firebreak/netns"
+	"github.com/firebreak-ci/firebreak/rootfs"
+)
+
+const (
+	memory   = 4 << 30
+	diskSize = 16 << 30
+	prelude  = `
+mkdir -p /lab /var/lib/firebreak /workspace/tmp
+mount LABEL=lab /lab
+ln -s /lab/images /var/lib/firebreak/images
+chmod 1777 /workspace/tmp
+mount --bind /workspace/tmp /tmp
+modprobe -a kvm-amd tun loop veth
+export PATH=/lab/bin:$PATH
+`
+)
+
+func main() {
+	dash := slices.Index(os.Args, "--")
+	if dash < 0 {
+		fmt.Fprintln(os.Stderr, "usage: labhost FILE... -- COMMAND")
+		os.Exit(2)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	status, err := run(ctx, os.Args[1:dash], strings.Join(os.Args[dash+1:], " "))
+	if stop(); err != nil {
+		fmt.Fprintln(os.Stderr, "labhost:", err)
+		status = 1
+	}
+	os.Exit(status)
+}
+
+func run(ctx context.Context, files []string, command string) (int, error) {
+	agent, err := machine.FindAgent()
+	if err != nil {
+		return 0, err
+	}
+	store := machine.Images(config.Default())
+	image, err := store.Ensure(ctx, images.Default, os.Stderr)
+	if err != nil {
+		return 0, err
+	}
+	initramfs, err := store.Initramfs(ctx, image, agent)
+	if err != nil {
+		return 0, err
+	}
+	// Beside the store, so that the image can be linked and not copied.
+	dir, err := os.MkdirTemp(filepath.Dir(store.Dir), "labhost-")
+	if err != nil {
+		return 0, err
+	}
+	defer os.RemoveAll(dir)
+	scratch := rootfs.Scratch{Path: dir + "/scratch", Size: diskSize}
+	if err := errors.Join(scratch.Create(ctx), makePayload(ctx, dir, store, image, files)); err != nil {
+		return 0, err
+	}
+	link, stop, err := boot(ctx, dir, qemu.Config{
+		Emulated: true, CPU: "EPYC,+svm,+npt", CPUs: 2, Memory: memory, LinkFD: 3,
+		Kernel: store.Path(image.Kernel), Initramfs: initramfs, KernelArgs: "console=ttyS0 quiet panic=-1 " + guest.SerialArg,
+		Drives: []string{store.Path(image.Root) + ",readonly=on", scratch.Path, dir + "/payload"},
+	})
+	if err != nil {
+		return 0, err
+	}
+	defer stop()
+
+	attach := guest.Attach{Time: time.Now(), Seed: []byte(time.Now().String()), ScratchLabel: rootfs.ScratchLabel}
+	attach.Address, attach.Gateway = netns.Addresses()
+	result, err := link.Send(ctx, guest.Request{Attach: &attach}, nil)
+	if err == nil && result.Error == "" {
+		result, err = link.Run(ctx, guest.Run{Script: prelude + command}, os.Stdout, os.Stderr)
+	}
+	if err != nil || result.Error != "" {
+		console, _ := os.ReadFile(dir + "/console")
+		return 0, errors.Join(err, fmt.Errorf("%s\nthe lab host's console:\n%s", result.Error, console))
+	}
+	return result.ExitCode, nil
+}
+
+// makePayload writes a disk with the files and the default image.
+func makePayload(ctx context.Context, dir string, store images.Store, image images.Image, files []string) error {
+	tree := dir + "/tree"
+	inside := images.Store{Dir: tree + "/images"}
+	err := errors.Join(os.MkdirAll(tree+"/bin", 0o755), os.MkdirAll(inside.Dir+"/blobs", 0o755))
+	for _, blob := range []images.Blob{image.Root, image.Kernel, image.Modules} {
+		err = errors.Join(err, os.Link(store.Path(blob), inside.Path(blob)))
+	}
+	for _, argv := range [][]string{
+		{"cp", "-r", store.Dir + "/names", inside.Dir},
+		slices.Concat([]string{"cp", "--dereference", "--target-directory", tree + "/bin"}, files),
+		{"mkfs.ext4", "-q", "-L", "lab", "-O", "^has_journal", "-d", tree, dir + "/payload", "4G"},
+	} {
+		if out, failed := exec.CommandContext(ctx, argv[0], argv[1:]...).CombinedOutput(); failed != nil {
+			return fmt.Errorf("%s: %w: %s", argv[0], failed, out)
+		}
+	}
+	return err
+}
+
+func boot(ctx context.Context, dir string, c qemu.Config) (link *guest.Client, stop func(), err error) {
+	address := &net.UnixAddr{Name: dir + "/link"}
+	listener, err := net.ListenUnix("unix", address)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer listener.Close()
+	socket, socketErr := listener.File()
+	console, consoleErr := os.Create(dir + "/console")
+	conn, dialErr := net.DialUnix("unix", nil, address)
+	if err := errors.Join(socketErr, consoleErr, dialErr); err != nil {
+		return nil, nil, err
+	}
+	defer console.Close()
+	// The agent wants a network card. This one is plugged into an empty hub.
+	cmd := exec.CommandContext(ctx, qemu.Program, append(c.Args(), "-netdev", "hubport,id=net,hubid=0", "-device", "virtio-net-device,netdev=net")...)
+	cmd.ExtraFiles, cmd.Stdout, cmd.Stderr = []*os.File{socket}, console, console
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := errors.Join(cmd.Start(), socket.Close(), listener.Close()); err != nil {
+		return nil, nil, err
+	}
+	stop = func() { _, _ = cmd.Process.Kill(), cmd.Wait() }
+	booting, cancel := context.WithTimeout(ctx, 3*time.Minute)
+	defer cancel()
+	if link, err = guest.Connect(booting, conn); err != nil {
+		stop()
+		output, _ := os.ReadFile(console.Name())
+		return nil, nil, fmt.Errorf("the lab host did not boot: %w\n%s", err, output)
+	}
+	return link, stop, nil
+}
