@@ -8,6 +8,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,6 +51,9 @@ type Config struct {
 	Pool    netip.Prefix
 	Limits  Limits
 	Sink    event.Sink
+
+	// helloTimeout bounds the wait for a client to say where it is going.
+	helloTimeout time.Duration
 }
 
 // Gateway serves one job.
@@ -57,8 +61,6 @@ type Gateway struct {
 	Config
 	names    *names
 	up, down *rate.Limiter
-	// helloTimeout bounds the wait for a client to say where it is going.
-	helloTimeout time.Duration
 
 	// online ends at Cut, and running at Close.
 	online, running context.Context
@@ -72,10 +74,9 @@ type Gateway struct {
 }
 
 // Start serves the job's sockets until Close.
-func Start(c Config) *Gateway { return start(c, 30*time.Second) }
-
-func start(c Config, helloTimeout time.Duration) *Gateway {
-	g := &Gateway{Config: c, names: newNames(c.Pool, c.Limits.Names), helloTimeout: helloTimeout}
+func Start(c Config) *Gateway {
+	c.helloTimeout = cmp.Or(c.helloTimeout, 30*time.Second)
+	g := &Gateway{Config: c, names: newNames(c.Pool, c.Limits.Names)}
 	burst := max(int(c.Limits.Rate/10), copyBuffer)
 	g.up, g.down = rate.NewLimiter(rate.Limit(c.Limits.Rate), burst), rate.NewLimiter(rate.Limit(c.Limits.Rate), burst)
 	g.running, g.stop = context.WithCancel(context.Background())
