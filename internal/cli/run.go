@@ -83,7 +83,7 @@ func (f *runFlags) run(ctx context.Context, argv []string) error {
 		}
 	}
 	result := screen.finish(outcome, err == nil)
-	result.TimingsMS["total"] = time.Since(start).Milliseconds()
+	result.TimingsMS[event.PhaseTotal] = time.Since(start).Milliseconds()
 	if s := (signalled{}); result.Conclusion == event.Cancelled && errors.As(context.Cause(ctx), &s) {
 		result.ExitCode = 128 + int(s.Signal)
 	}

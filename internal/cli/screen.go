@@ -80,11 +80,12 @@ func (s *runScreen) write(w io.Writer, p []byte) error {
 	case <-s.interrupted:
 	}
 	select {
-	case <-done:
+	case err := <-done:
+		return err
 	case <-time.After(time.Second):
 		s.stuck = true
+		return nil
 	}
-	return nil
 }
 
 // finish closes the report, and with explain says what went wrong.

@@ -57,6 +57,8 @@ const (
 	PhaseCheckout PhaseName = "checkout"
 	PhaseSteps    PhaseName = "steps"
 	PhaseDestroy  PhaseName = "destroy"
+	// PhaseTotal is all of a local run.
+	PhaseTotal PhaseName = "total"
 )
 
 // Phase reports that a phase has ended.

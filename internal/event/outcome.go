@@ -46,7 +46,7 @@ func Fault(cause Cause, message string) Outcome {
 	return Outcome{Conclusion: Error, Cause: cause, Message: message}
 }
 
-// Stop, as the cause of a context's end, gives the outcome of the job that it ends.
+// Stop is a cause for a context's end that gives the outcome of the job that it ends.
 type Stop struct{ Outcome Outcome }
 
 func (s Stop) Error() string { return s.Outcome.Message }

@@ -3,7 +3,6 @@ package guest
 import (
 	"bufio"
 	"context"
-	"crypto/rand"
 	"errors"
 	"io"
 
@@ -21,14 +20,8 @@ func Connect(ctx context.Context, conn io.ReadWriteCloser) (_ *Client, err error
 			_ = conn.Close()
 		}
 	}()
-	hello := greeting + rand.Text() + "\n"
-	if _, err := io.WriteString(conn, hello); err != nil {
+	if err := greet(conn); err != nil {
 		return nil, err
-	}
-	for answer := []byte(nil); string(answer) != hello; {
-		if answer, err = readGreeting(conn); err != nil {
-			return nil, err
-		}
 	}
 	session, err := yamux.Client(&passive{ReadWriteCloser: conn}, muxConfig())
 	if err != nil {

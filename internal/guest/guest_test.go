@@ -30,7 +30,7 @@ func connect(t *testing.T, agent func(net.Conn)) *Client {
 func TestUploadOutputAndResult(t *testing.T) {
 	big := strings.Repeat("0123456789", 100_000)
 	c := connect(t, func(conn net.Conn) {
-		_ = Serve(conn, func(r Request, upload io.Reader, stdout, stderr io.Writer) Result {
+		_ = Serve(conn, func(r Request, _ io.Reader, stdout, stderr io.Writer) Result {
 			if r.Files {
 				return Result{Error: "refused without reading"}
 			}
@@ -52,8 +52,7 @@ func TestUploadOutputAndResult(t *testing.T) {
 
 func TestA4SilentAgentCannotOutlastTheDeadline(t *testing.T) {
 	c := connect(t, func(conn net.Conn) {
-		hello, _ := readGreeting(conn)
-		_, _ = conn.Write(hello)
+		_ = answerGreeting(conn)
 	})
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
@@ -68,8 +67,7 @@ func TestA30GuestThatTakesTheInitiativeLosesTheLink(t *testing.T) {
 		"stream": func(s *yamux.Session) { _, _ = s.Open() },
 	} {
 		c := connect(t, func(conn net.Conn) {
-			hello, _ := readGreeting(conn)
-			_, _ = conn.Write(hello)
+			_ = answerGreeting(conn)
 			session, _ := yamux.Server(conn, muxConfig())
 			act(session)
 		})
@@ -83,8 +81,9 @@ func TestA30GuestThatTakesTheInitiativeLosesTheLink(t *testing.T) {
 
 func TestGreetingSkipsAnEarlierLink(t *testing.T) {
 	connect(t, func(conn net.Conn) {
-		hello, _ := readGreeting(conn)
-		_, _ = conn.Write(append([]byte("\x00junk\n"+greeting+"OLD\nmore"), hello...))
+		_, _ = readGreeting(conn) // taken for a part of the earlier link
+		_, _ = io.WriteString(conn, "\x00junk\n"+greeting+"OLD"+lastLine+"more")
+		_ = answerGreeting(conn)
 	})
 }
 

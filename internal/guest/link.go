@@ -2,18 +2,23 @@ package guest
 
 import (
 	"bytes"
+	"crypto/rand"
 	"encoding/binary"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/hashicorp/yamux"
 )
 
 const (
-	// greeting opens a link, followed by the host's nonce and a newline. The agent
-	// echoes the line. A serial port has no notion of connections, so this is
-	// how both ends skip what is left of an earlier one.
-	greeting = "FIREBREAK/1 "
+	// A link opens with lines that start with greeting and the host's nonce, and
+	// the agent echoes each. The host repeats its line until it is answered, and
+	// then sends one that ends with lastLine. A serial port has no notion of
+	// connections, so this is how both ends get past what is left of an earlier one.
+	greeting    = "FIREBREAK/1 "
+	lastLine    = " GO\n"
+	repeatEvery = 500 * time.Millisecond
 	// maxSkipped is a little more than an earlier link can have had in flight.
 	maxSkipped  = 1 << 20
 	maxGreeting = 64
@@ -36,6 +41,51 @@ func readGreeting(r io.Reader) ([]byte, error) {
 		}
 	}
 	return nil, fmt.Errorf("%w: no greeting", ErrProtocol)
+}
+
+// greet is the host's half of the opening.
+func greet(conn io.ReadWriter) error {
+	hello := greeting + rand.Text()
+	answered := make(chan struct{})
+	go func() {
+		for {
+			if _, err := io.WriteString(conn, hello+"\n"); err != nil {
+				return
+			}
+			select {
+			case <-answered:
+				_, _ = io.WriteString(conn, hello+lastLine)
+				return
+			case <-time.After(repeatEvery):
+			}
+		}
+	}()
+	err := awaitEcho(conn, hello+"\n")
+	if close(answered); err != nil {
+		return err
+	}
+	return awaitEcho(conn, hello+lastLine)
+}
+
+func awaitEcho(r io.Reader, want string) error {
+	for {
+		if line, err := readGreeting(r); err != nil || string(line) == want {
+			return err
+		}
+	}
+}
+
+// answerGreeting is the agent's half of the opening.
+func answerGreeting(conn io.ReadWriter) error {
+	for {
+		line, err := readGreeting(conn)
+		if err == nil {
+			_, err = conn.Write(line)
+		}
+		if err != nil || bytes.HasSuffix(line, []byte(lastLine)) {
+			return err
+		}
+	}
 }
 
 func muxConfig() *yamux.Config {

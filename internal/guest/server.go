@@ -16,11 +16,7 @@ type Handler func(request Request, upload io.Reader, stdout, stderr io.Writer) R
 // Serve is the agent's end of one link. It returns when the link ends.
 func Serve(conn io.ReadWriteCloser, handle Handler) error {
 	defer conn.Close()
-	hello, err := readGreeting(conn)
-	if err != nil {
-		return err
-	}
-	if _, err := conn.Write(hello); err != nil {
+	if err := answerGreeting(conn); err != nil {
 		return err
 	}
 	session, err := yamux.Server(conn, muxConfig())

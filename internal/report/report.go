@@ -188,9 +188,10 @@ func (r *Report) finish(o event.Outcome) {
 		r.ExitCode = ExitRunner
 	}
 	for i, step := range r.Steps {
-		if step.Conclusion == Pending {
+		switch step.Conclusion {
+		case Pending:
 			r.Steps[i].Conclusion = Skipped
-		} else if step.Conclusion == Running {
+		case Running:
 			r.Steps[i].Conclusion = StepState(o.Conclusion)
 		}
 	}

@@ -10,6 +10,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,10 +55,11 @@ func main() {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	status, err := run(ctx, os.Args[1:dash], strings.Join(os.Args[dash+1:], " "))
-	if stop(); err != nil {
-		fmt.Fprintln(os.Stderr, "labhost:", err)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "labhost:", cmp.Or(context.Cause(ctx), err))
 		status = 1
 	}
+	stop()
 	os.Exit(status)
 }
 

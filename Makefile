@@ -1,0 +1,65 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+LDFLAGS := -s -w -X github.com/firebreak-ci/firebreak/internal/cli.version=$(VERSION)
+# The agent must be static, and nothing here needs cgo.
+BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)'
+ROOT := $(CURDIR)/scripts/as-root.sh
+
+LINT_VERSION := v2.15.0
+LINT := .cache/golangci-lint-$(LINT_VERSION)/golangci-lint
+OPENAPI_VERSION := 24.0.0
+OPENAPI := .cache/openapi-$(OPENAPI_VERSION)/api.github.com.json
+FUZZ_TIME ?= 10s
+
+.NOTPARALLEL:
+.PHONY: build install demo test test-full lint unit fuzz test-programs test-packages clean
+
+build:
+	$(BUILD) -o bin/ ./cmd/...
+
+install: build
+	scripts/install-packages.sh run
+	$(ROOT) install -t /usr/local/bin bin/firebreak bin/firebreak-agent
+
+demo: build
+	scripts/install-packages.sh run
+	$(BUILD) -o .cache/demo ./scripts/demo
+	@$(ROOT) .cache/demo bin/firebreak
+
+test: test-packages lint unit test-programs
+	@scripts/vm-tests.sh -test.short
+
+test-full: test-packages lint unit fuzz test-programs
+	@scripts/vm-tests.sh
+
+lint: $(LINT)
+	go vet ./...
+	$(LINT) run
+
+unit: $(OPENAPI)
+	FIREBREAK_OPENAPI=$(abspath $(OPENAPI)) RAPID_SEED=1 go test -race -count=1 -exec $(ROOT) ./...
+
+fuzz:
+	scripts/fuzz.sh $(FUZZ_TIME)
+
+test-packages:
+	scripts/install-packages.sh test
+
+test-programs: $(OPENAPI)
+	$(BUILD) -o .cache/test/ ./cmd/... ./scripts/labhost
+	CGO_ENABLED=0 go test -c -o .cache/test/e2e.test ./internal/e2e
+	musl-gcc -static -Os -o .cache/test/musl-lookup internal/e2e/testdata/musl-lookup.c
+	cp $(OPENAPI) .cache/test/openapi.json
+
+$(LINT):
+	GOBIN=$(abspath $(@D)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+# GitHub's published description of its API, which the stand-in checks all traffic against.
+$(OPENAPI):
+	mkdir -p $(@D)
+	cd $(@D) && npm pack --silent @octokit/openapi@$(OPENAPI_VERSION)
+	tar -xzOf $(@D)/*.tgz package/generated/$(@F) >$@.part
+	rm $(@D)/*.tgz
+	mv $@.part $@
+
+clean:
+	rm -rf bin .cache

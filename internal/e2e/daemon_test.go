@@ -1,0 +1,187 @@
+package e2e
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/rig/fakegithub"
+	"github.com/firebreak-ci/firebreak/internal/rig/inventory"
+	"github.com/firebreak-ci/firebreak/internal/rig/must"
+)
+
+const hookURL = "http://127.0.0.1:8080/webhook"
+
+// service is the real daemon beside the stand-in GitHub.
+type service struct {
+	*site
+	daemon *process
+	hub    *fakegithub.Server
+	repo   *fakegithub.Repository
+	base   string
+}
+
+// newService takes the default branch's job file, and the configuration's "limits".
+func newService(t *testing.T, stateDir, jobFile, limits string) *service {
+	hub := must.Get(fakegithub.Start(t.TempDir()))
+	t.Cleanup(func() {
+		hub.Close()
+		must.Equal(t, "what GitHub objected to", fmt.Sprint(hub.Violations()), "[]")
+	})
+	s := &service{site: newSiteIn(t, stateDir, "resolve: {allowed.test: 127.0.0.1, forbidden.test: 127.0.0.1}",
+		"repositories: [acme/*]\nlimits: {"+limits+"}\n"+hub.Config()), hub: hub}
+	s.repo = must.Get(hub.AddRepository("acme/app"))
+	s.base = must.Get(s.repo.Commit("refs/heads/main", "", fakegithub.Files{jobfile.Name: jobFile}))
+	s.start()
+	return s
+}
+
+func (s *service) start() { s.daemon = s.command("serve").start().await("msg=listening") }
+
+func (s *service) deliver(pr fakegithub.PullRequest) {
+	must.Do(s.t, fakegithub.Deliver(s.t.Context(), hookURL, "pull_request", s.repo.Payload(pr)))
+}
+
+// open delivers a pull request with one job of one step.
+func (s *service) open(number int, key, script string) fakegithub.PullRequest {
+	pr := must.Get(s.repo.Push(number, s.base, fakegithub.Files{jobfile.Name: fmt.Sprintf("jobs: {%s: {steps: [{run: %q}]}}", key, script)}))
+	s.deliver(pr)
+	return pr
+}
+
+func (s *service) await(pr fakegithub.PullRequest, status string) fakegithub.Check {
+	s.t.Helper()
+	s.daemon.awaitThat("a Check that is "+status, func() bool {
+		return slices.ContainsFunc(s.hub.Checks(pr.HeadSHA), func(c fakegithub.Check) bool { return slices.Contains(c.History, status) })
+	})
+	checks := s.hub.Checks(pr.HeadSHA)
+	must.Equal(s.t, "Checks on the commit", len(checks), 1)
+	return checks[0]
+}
+
+func (s *service) expectCheck(pr fakegithub.PullRequest, conclusion string, texts ...string) fakegithub.Check {
+	s.t.Helper()
+	check := s.await(pr, "completed")
+	must.Equal(s.t, "conclusion of "+check.Output.Summary, check.Conclusion, conclusion)
+	must.Contain(s.t, check.Output.Title+"\n"+check.Output.Summary+"\n"+check.Output.Text, texts...)
+	return check
+}
+
+func (s *service) follow(pr fakegithub.PullRequest) *process {
+	return s.command("jobs logs", "--follow", s.await(pr, "in_progress").ExternalID).start()
+}
+
+func (s *service) jobs(subcommand string, args ...string) string {
+	return s.command("jobs "+subcommand, args...).start().expectExit(0).stdout.String()
+}
+
+const (
+	hostileBranch = "-MARKER'\"$(echo expanded)`id`;\nsecond line"
+	forkJob       = `jobs:
+  test:
+    memory: 1GiB
+    egress: {allow: [allowed.test, forbidden.test]}
+    steps:
+      - name: build
+        run: |
+          echo "$FIREBREAK_REPOSITORY #$FIREBREAK_PULL_REQUEST $FIREBREAK_SHA $(git rev-parse HEAD) $FIREBREAK_BASE_BRANCH"
+          printf %s "$FIREBREAK_BRANCH" | base64 -w0; echo
+          ./test.sh; readlink link; git status --short
+          cat /proc/1/environ /proc/cmdline .git/config; env
+      - name: '@octo | <b>fetch</b>'
+        run: |
+          echo "at the $(echo gate)"; curl -fsS allowed.test/gate
+          curl -sS forbidden.test || true
+          printf '\033[2J\n` + "```" + `\n{"finished":{"conclusion":"failure"}}\n::error::forged\n'
+`
+)
+
+func TestWebhookToCheck(t *testing.T) {
+	s := newService(t, t.TempDir(), "jobs: {test: {egress: {allow: [allowed.test]}, steps: [{run: make}]}}", "")
+	server, gate := web(t), make(chan struct{})
+	server.Mux.HandleFunc("/gate", func(http.ResponseWriter, *http.Request) { <-gate })
+	pr := must.Get(s.repo.Push(12, s.base, fakegithub.Files{
+		jobfile.Name: forkJob, "test.sh": fakegithub.Executable + "#!/bin/sh\necho tests pass\n", "link": fakegithub.Symlink + "/etc/shadow",
+		".gitattributes": "* filter=hostile\n", "sub": fakegithub.Submodule + strings.Repeat("1", 40),
+		".gitmodules": "[submodule \"sub\"]\npath = sub\nurl = http://forbidden.test/sub.git\n",
+	}))
+	pr.HeadBranch, pr.Title = hostileBranch, hostileBranch
+	s.deliver(pr)
+	s.deliver(pr)
+
+	// The log can be followed while the job is still held at the gate.
+	follower := s.follow(pr).await("at the gate")
+	must.Contain(t, s.jobs("list"), "acme/app#12", "running")
+	must.Lack(t, fmt.Sprint(inventory.Processes()), hostileBranch[:9]) // A20
+	close(gate)
+
+	check := s.expectCheck(pr, "success", "| `build` | success |", "| `@octo \\| <b>fetch</b>` | success |", "| `allowed.test:80` | allowed |",
+		"| `forbidden.test` | denied: no rule allows this host |", "    - forbidden.test\n", "ran with the default branch's", backend, "512MiB", "````text\n", `\x1b[2J`)
+	must.Equal(t, "history", fmt.Sprint(check.Name, check.History), "test[queued in_progress completed]")
+	must.Equal(t, "seen outside", fmt.Sprint(server.Take()), "[connection GET allowed.test /gate]") // A19, A21
+	t.Logf("the Check: %s\n%s", check.Output.Title, check.Output.Summary)
+
+	log := follower.expectExit(0).stdout.String()
+	must.Contain(t, log, fmt.Sprintf("acme/app #12 %s %[1]s main\n%s\ntests pass\n/etc/shadow\n", pr.HeadSHA, base64.StdEncoding.EncodeToString([]byte(hostileBranch))))
+	must.Lack(t, log+check.Output.Text+s.daemon.stderr.String(), append(s.hub.Tokens(), "\x1b", fakegithub.WebhookSecret, "PRIVATE KEY", s.stateDir)...)
+	must.Contain(t, s.jobs("logs", "--raw", check.ExternalID), "\x1b[2J")
+	must.Lack(t, s.jobs("logs", "--json", check.ExternalID), `"failure"`) // A26
+	must.Contain(t, s.jobs("show", check.ExternalID), "untrusted", "egress: allowed.test\n", "forbidden.test")
+	var listed []struct{ ID, Name, State, Conclusion string }
+	must.Do(t, json.Unmarshal([]byte(s.jobs("list", "--json")), &listed))
+	must.Equal(t, "listed", fmt.Sprint(listed), "[{"+check.ExternalID+" test completed success}]")
+	must.Lack(t, fmt.Sprint(s.hub.Requests()), "registration-token") // A23
+	must.Do(t, filepath.WalkDir(s.stateDir, func(path string, _ fs.DirEntry, err error) error {
+		must.Lack(t, path, "MARKER", "test.sh")
+		return err
+	}))
+	s.expectClean()
+
+	must.Contain(t, s.command("serve").start().expectExit(1).stderr.String(), "another daemon")
+	s.expectCheck(s.open(13, "test", "echo broken; exit 3"), "failure", "step 1 exited with status 3", "broken")
+	must.Do(t, s.daemon.Process.Signal(syscall.SIGTERM))
+	s.daemon.expectExit(0)
+}
+
+func TestB11DaemonKilledMidJob(t *testing.T) {
+	s := newService(t, t.TempDir(), "jobs: {test: {steps: [{run: make}]}}", "")
+	pr := s.open(1, "test", `echo "in VM $(cat /proc/sys/kernel/random/boot_id)"; sleep 999`)
+	follower := s.follow(pr).await("\nin VM")
+	abandoned := s.added()
+	must.Do(t, s.daemon.Process.Kill())
+	<-s.daemon.done
+
+	s.start()
+	must.Contain(t, s.daemon.stderr.String(), "removed a VM whose process had died")
+	for _, item := range abandoned {
+		// The new daemon's first VM may have the same uid, and a namespace of the same number.
+		if strings.HasPrefix(item, "cgroup") || strings.HasPrefix(item, "process") || strings.Contains(item, s.stateDir) {
+			must.Lack(t, fmt.Sprint(s.added()), item)
+		}
+	}
+	follower.awaitThat("a second attempt", func() bool { return strings.Count(follower.stdout.String(), "\nin VM") == 2 })
+	s.jobs("cancel", s.await(pr, "in_progress").ExternalID)
+	s.expectCheck(pr, "cancelled", "the operator cancelled the job")
+	s.expectClean()
+}
+
+func TestServeRefusesEmulationUnlessAllowed(t *testing.T) {
+	s := newService(t, t.TempDir(), "", "")
+	must.Do(t, s.daemon.Process.Signal(syscall.SIGTERM))
+	s.daemon.expectExit(0)
+	must.Write(t, s.config, strings.Replace(string(must.Get(os.ReadFile(s.config))), "allow_emulation: true", "", 1))
+	if s.host().Backend.Emulated {
+		must.Contain(t, s.command("serve").start().expectExit(1).stderr.String(), "no security boundary", "vm.allow_emulation")
+	} else {
+		s.start()
+	}
+}

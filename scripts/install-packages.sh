@@ -1,0 +1,38 @@
+#!/bin/sh
+# Installs the Debian or Ubuntu packages that are missing: "run" for Firebreak itself, "test" for its tests too.
+set -eu
+PATH=$PATH:/usr/sbin:/sbin
+missing=
+
+# need PACKAGE FILE-OR-PROGRAM
+need() {
+	[ -e "$2" ] || command -v "$2" >/dev/null || missing="$missing $1"
+}
+
+need git git
+need e2fsprogs mkfs.ext4
+need util-linux prlimit
+need mmdebstrap mmdebstrap
+need debian-archive-keyring /usr/share/keyrings/debian-archive-keyring.gpg
+need ca-certificates /etc/ssl/certs/ca-certificates.crt
+if [ "$(uname -m)" = x86_64 ]; then
+	need qemu-system-x86 qemu-system-x86_64
+fi
+if [ "$1" = test ]; then
+	need gcc gcc # for the race detector
+	need libc6-dev /usr/include/stdio.h
+	need musl-tools musl-gcc
+	need curl curl
+	need npm npm
+fi
+
+[ -n "$missing" ] || exit 0
+if ! command -v apt-get >/dev/null; then
+	echo "This is not Debian or Ubuntu. Install your system's equivalents of:$missing" >&2
+	exit 1
+fi
+echo "Installing:$missing"
+root=$(dirname "$0")/as-root.sh
+"$root" apt-get -qq update
+# shellcheck disable=SC2086 # one word for each package
+"$root" env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $missing >/dev/null

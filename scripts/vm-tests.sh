@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# Runs the suite that boots VMs on QEMU and then on Firecracker. Arguments go to the test program.
+# `make test-programs` builds what it needs. BACKENDS=firecracker runs one half.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+programs=$PWD/.cache/test
+root=$PWD/scripts/as-root.sh
+export PATH=$programs:$PATH:$PWD/.cache/firecracker
+suite=(e2e.test -test.v -test.timeout=2h "$@")
+
+run_here() {
+	"$root" env FIREBREAK_TEST_BACKEND="$1" FIREBREAK_OPENAPI="$programs/openapi.json" "${suite[@]}"
+}
+
+run_in_lab() {
+	"$root" labhost "$programs"/{firebreak,firebreak-agent,e2e.test,musl-lookup,openapi.json} \
+		"$(command -v firecracker)" "$(command -v jailer)" -- \
+		FIREBREAK_TEST_BACKEND=firecracker FIREBREAK_OPENAPI=/lab/bin/openapi.json "$(printf '%q ' "${suite[@]}")"
+}
+
+have_firecracker() {
+	{ command -v firecracker && command -v jailer; } >/dev/null || firebreak setup --dir .cache/firecracker
+}
+
+"$root" firebreak image build --if-missing
+passed=()
+for backend in ${BACKENDS:-qemu firecracker}; do
+	if [ "$backend" = qemu ]; then
+		echo "=== VM tests on QEMU"
+		run_here qemu
+		passed+=(QEMU)
+	elif ! have_firecracker; then
+		echo "!!! THE FIRECRACKER HALF OF THE VM TESTS WAS SKIPPED: no firecracker and jailer on PATH, and none could be downloaded !!!"
+		exit 0
+	else
+		version=$(firecracker --version | sed -n 1p)
+		if "$root" firebreak doctor --backend firecracker >/dev/null 2>&1; then
+			echo "=== VM tests on $version"
+			run_here firecracker
+		else
+			version="$version in the lab host"
+			echo "=== VM tests on $version, since it cannot boot a VM on this machine"
+			run_in_lab
+		fi
+		passed+=("$version")
+	fi
+done
+printf 'VM tests passed on %s\n' "${passed[@]}"
