@@ -1,0 +1,72 @@
+package config
+
+import (
+	"fmt"
+	"os"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/firebreak-ci/firebreak/internal/rig/must"
+)
+
+func load(t *testing.T, text string) (*Config, error) {
+	return Load(must.Write(t, t.TempDir()+"/firebreak.yml", text))
+}
+
+func TestEmptyFileIsStrict(t *testing.T) {
+	c := must.Get(load(t, ""))
+	must.Equal(t, "serves a repository", c.Repositories.Match("acme/app"), false)
+	must.Equal(t, "ceiling", c.Ceiling().Egress.String(), "none")
+	must.Equal(t, "emulation", c.VM.AllowEmulation, false)
+	must.Contain(t, fmt.Sprint(c.CheckServe()), "repositories", "github.app_id", "github.private_key_file", "github.webhook_secret_file")
+}
+
+// The manual's first example is a working file, and its second lists the defaults.
+func TestManualIsTrue(t *testing.T) {
+	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(string(must.Get(os.ReadFile("../../docs/configuration.md"))), -1)
+	c := must.Get(load(t, examples[0][1]))
+	must.Do(t, c.CheckServe())
+	for name, served := range map[string]bool{"acme/app": true, "ACME/App": true, "acme-evil/app": false, "other/acme": false} {
+		must.Equal(t, name, c.Repositories.Match(name), served)
+	}
+	if got := must.Get(load(t, examples[1][1])); !reflect.DeepEqual(got, Default()) {
+		t.Errorf("the manual has\n%+v\nand the defaults are\n%+v", got, Default())
+	}
+}
+
+func TestMistakes(t *testing.T) {
+	for text, want := range map[string]string{
+		"listen: 8080":                         "1:9: listen: \"8080\" is not an address",
+		"state-dir: /x":                        `did you mean "state_dir"?`,
+		"state_dir: ~/x":                       "write a full path",
+		"repositories: [acme]":                 `"owner/*"`,
+		"approval: first-time":                 "not supported",
+		"vm: {warm: 2}":                        "not supported",
+		"vm: {backend: docker}":                "auto, firecracker or qemu",
+		"vm: {first_uid: 0}":                   "from 65536",
+		"actions: {pools: []}":                 "not supported",
+		"github: {url: github.example.test}":   "write a URL",
+		"egress: {resolve: {a.test: b.test}}":  "not an IP address",
+		"egress: {pool: 198.18.0.0/15}":        "overlaps",
+		"egress: {ceiling: [10.0.0.0/8]}":      "by name only",
+		"limits: {delivery: 1GiB}":             "raise it to 2GiB",
+		"limits: {connections: 0}":             "from 1 to",
+		"jobs: {defaults: {memory: 1MiB}}":     "at least",
+		"jobs: {defaults: {egress: [a.test]}}": "unknown key",
+	} {
+		_, err := load(t, text)
+		must.Fail(t, err, want)
+	}
+}
+
+func TestSecretAsEditorsSaveIt(t *testing.T) {
+	c := must.Get(load(t, "github: {webhook_secret_file: secret}"))
+	must.Equal(t, "a path from the file's folder", strings.HasPrefix(c.GitHub.WebhookSecretFile, os.TempDir()), true)
+	must.Write(t, c.GitHub.WebhookSecretFile, "\ufeffs3 cret\r\n")
+	must.Equal(t, "secret", string(must.Get(c.GitHub.WebhookSecret())), "s3 cret")
+	must.Write(t, c.GitHub.WebhookSecretFile, " \n")
+	_, err := c.GitHub.WebhookSecret()
+	must.Fail(t, err, "is empty")
+}
