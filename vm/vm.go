@@ -20,10 +20,10 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/cgroup"
+	"github.com/firebreak-ci/firebreak/internal/rootonly"
 	"github.com/firebreak-ci/firebreak/internal/text"
 )
 
@@ -81,7 +81,7 @@ type VM struct {
 
 // Start boots a VM. The context bounds the start alone. After an error nothing is left but spec.Dir.
 func (b *Backend) Start(ctx context.Context, spec Spec) (*VM, error) {
-	if err := checkDir(spec.Dir); err != nil {
+	if err := rootonly.Check(spec.Dir, filepath.Dir(spec.Dir)); err != nil {
 		return nil, err
 	}
 	v := &VM{spec: spec, console: &console{limit: int(spec.Console)}, exited: make(chan struct{})}
@@ -98,20 +98,6 @@ func (b *Backend) Start(ctx context.Context, spec Spec) (*VM, error) {
 		return nil, errors.Join(fmt.Errorf("start %s: %w", b.Name, err), v.Destroy())
 	}
 	return v, nil
-}
-
-// checkDir refuses a folder in which someone else could plant a link for the jailer, which is root, to follow.
-func checkDir(dir string) error {
-	for _, path := range []string{dir, filepath.Dir(dir)} {
-		info, err := os.Lstat(path)
-		if err != nil {
-			return err
-		}
-		if stat, ok := info.Sys().(*syscall.Stat_t); !ok || !info.IsDir() || stat.Uid != 0 || info.Mode()&0o022 != 0 {
-			return fmt.Errorf("%s must be a real folder that only root can write; remove it, or run chown root and chmod 700 on it", path)
-		}
-	}
-	return nil
 }
 
 func (v *VM) limit(limits cgroup.Limits) (err error) {

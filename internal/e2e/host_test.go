@@ -67,6 +67,13 @@ func TestA29EachVMMIsConfined(t *testing.T) {
 	expectRateLimits(t, vmms[0])
 }
 
+func TestA29PreflightRefusesALinkedJailFolder(t *testing.T) {
+	s, elsewhere := newSite(t, "", ""), t.TempDir()
+	must.Do(t, os.Symlink(elsewhere, s.stateDir+"/vms"))
+	must.Contain(t, s.command("doctor").start().expectExit(1).stdout.String(), "FAIL  back end", "only root can write")
+	must.Equal(t, "files made through the link", len(must.Get(os.ReadDir(elsewhere))), 0)
+}
+
 // expectRateLimits reads back what the VMM was told. How well it keeps to that is a matter for a benchmark.
 func expectRateLimits(t *testing.T, vmm inventory.Process) {
 	if backend == "qemu" {

@@ -17,6 +17,7 @@ import (
 	"github.com/firebreak-ci/firebreak/images"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/egress"
+	"github.com/firebreak-ci/firebreak/internal/rootonly"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/rootfs"
 	"github.com/firebreak-ci/firebreak/vm"
@@ -52,7 +53,7 @@ func NewHost(ctx context.Context, c *config.Config, progress io.Writer) (*Host, 
 	if h.Backend, err = vm.Find(ctx, vm.Options{Name: vm.Name(c.VM.Backend)}); err != nil {
 		return nil, err
 	}
-	return h, errors.Join(os.MkdirAll(IntentDir, 0o700), os.MkdirAll(h.vmsDir(), 0o700))
+	return h, errors.Join(os.MkdirAll(IntentDir, 0o700), os.MkdirAll(h.vmsDir(), 0o700), rootonly.Check(IntentDir, h.vmsDir()))
 }
 
 // CheckRoot fails for any other user.
