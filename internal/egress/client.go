@@ -2,6 +2,7 @@ package egress
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"io"
 	"math"
@@ -23,7 +24,8 @@ const (
 	// maxOpening bounds a ClientHello, and the head of each HTTP request.
 	maxOpening = 64 << 10
 	// sniffSize bounds the look at a first line, which for HTTP holds the whole URL.
-	sniffSize = 16 << 10
+	sniffSize     = 16 << 10
+	longestMethod = len("CONNECT ")
 )
 
 // client is the guest's end of one connection, and what has been learned from it.
@@ -96,10 +98,8 @@ func (c *client) readOpening() (refused *refusal) {
 
 var (
 	// requestLine is looser than the standard, because some servers are.
-	requestLine = regexp.MustCompile(`(?i)^\s*\S+\s+.*\sHTTP/[01]`)
-	// unfinishedLine is text that more bytes could make a request line.
-	unfinishedLine = regexp.MustCompile(`^\s*[!-~]*([ \t][^\x00-\x08\n]*)?$`)
-	methods        = []string{"GET ", "HEAD ", "POST ", "PUT ", "PATCH ", "DELETE ", "OPTIONS ", "TRACE ", "CONNECT "}
+	requestLine = regexp.MustCompile(`(?i)^\S+\s.*\sHTTP/[01]`)
+	methods     = []string{"GET ", "HEAD ", "POST ", "PUT ", "PATCH ", "DELETE ", "OPTIONS ", "TRACE ", "CONNECT "}
 )
 
 // sniff tells the protocol from the first bytes, without taking them. A client
@@ -107,16 +107,18 @@ var (
 func (c *client) sniff(deadline time.Time) event.Protocol {
 	for {
 		seen, _ := c.in.Peek(c.in.Buffered())
-		switch {
+		start := bytes.TrimLeft(seen, " \t\r\n")
+		// This runs again for each byte that arrives, so the pattern is tried only on a whole line.
+		switch line, _, whole := bytes.Cut(start, []byte("\n")); {
 		case seen[0] == recordHandshake && (len(seen) == 1 || seen[1] == 3):
 			return event.TLS
-		case c.webPort || requestLine.Match(seen):
+		case c.webPort || (whole && requestLine.Match(line)):
 			return event.HTTP
-		case !unfinishedLine.Match(seen):
+		case whole || bytes.IndexByte(line, 0) >= 0:
 			return event.Opaque
 		}
-		start := strings.TrimLeft(string(seen), " \t\r\n")
-		likelyHTTP := slices.ContainsFunc(methods, func(m string) bool { return strings.HasPrefix(start, m) || strings.HasPrefix(m, start) })
+		word := string(start[:min(len(start), longestMethod)])
+		likelyHTTP := slices.ContainsFunc(methods, func(m string) bool { return strings.HasPrefix(word, m) || strings.HasPrefix(m, word) })
 		until := deadline
 		if !likelyHTTP {
 			until = time.Now().Add(quietWait)
