@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"strconv"
+	"time"
 
 	"github.com/riverqueue/river"
 	"github.com/sirupsen/logrus"
@@ -29,7 +30,7 @@ type commitFile struct {
 func (s *Service) plan(ctx context.Context, task *river.Job[store.PlanTask]) error {
 	d, err := s.store.Delivery(ctx, task.Args.Delivery)
 	if err != nil {
-		return err
+		return s.planLater(err)
 	}
 	e, err := webhook.Parse(d.Event, d.Payload)
 	if err != nil || e.PullRequest == nil {
@@ -42,7 +43,9 @@ func (s *Service) plan(ctx context.Context, task *river.Job[store.PlanTask]) err
 	switch {
 	case errors.Is(err, source.ErrTooLarge):
 		jobs = notRun(trusted, event.Fault(event.CauseLimit, err.Error()), nil)
-	case err != nil && (task.Attempt < task.MaxAttempts || ctx.Err() != nil):
+	case errors.Is(ctx.Err(), context.Canceled):
+		return river.JobSnooze(0) // a shutdown uses up no attempt
+	case err != nil && task.Attempt < task.MaxAttempts:
 		log.WithError(err).Warn("planning will be tried again")
 		return snoozeIfLimited(err)
 	case err != nil:
@@ -53,9 +56,9 @@ func (s *Service) plan(ctx context.Context, task *river.Job[store.PlanTask]) err
 	for i := range jobs {
 		describe(&jobs[i], task.Args.Delivery, e)
 	}
-	added, err := s.store.AddJobs(ctx, jobs, s.config.Limits.QueuedPerRepository)
+	added, err := s.store.AddJobs(context.WithoutCancel(ctx), jobs, s.config.Limits.QueuedPerRepository)
 	if err != nil {
-		return err
+		return s.planLater(err)
 	}
 	if len(jobs) == 0 {
 		log.Info("delivery starts no job: there is no " + jobfile.Name)
@@ -65,6 +68,12 @@ func (s *Service) plan(ctx context.Context, task *river.Job[store.PlanTask]) err
 	}
 	s.wakeClaim()
 	return nil
+}
+
+// planLater waits out a fault of the database for as long as it takes. Running out of attempts would lose the delivery.
+func (s *Service) planLater(err error) error {
+	s.log.WithError(err).Error("planning waits for the database")
+	return river.JobSnooze(30 * time.Second)
 }
 
 // fetchFiles returns the job files of the default branch's tip and of the pull request's head.

@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/rivertype"
 	"github.com/sirupsen/logrus"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
@@ -205,6 +207,29 @@ func TestSourceOverTheLimitFailsTheCheck(t *testing.T) {
 	must.Equal(t, "conclusion", check.Conclusion, "failure")
 	must.Contain(t, check.Output.Summary, "64KiB (limits.source)")
 	r.await(r.open(2, "x"), "completed")
+}
+
+func TestLastAttemptAtPlanningLosesNothing(t *testing.T) {
+	r := newRig(t, "")
+	r.stop()
+	pr := r.open(1, "x")
+	r.hub.SetFault(func(req *http.Request) (fault fakegithub.Fault) {
+		if strings.HasSuffix(req.URL.Path, "/info/refs") {
+			fault.Status = http.StatusInternalServerError
+		}
+		return fault
+	})
+	last := &river.Job[store.PlanTask]{JobRow: &rivertype.JobRow{Attempt: 10, MaxAttempts: 10}, Args: store.PlanTask{Delivery: 1}}
+	shutdown, cancel := context.WithCancel(t.Context())
+	cancel()
+	must.Equal(t, "put off by a shutdown", errors.Is(r.plan(shutdown, last), &rivertype.JobSnoozeError{}), true)
+
+	must.Do(t, r.plan(t.Context(), last))
+	r.start()
+	check := r.await(pr, "completed")
+	must.Equal(t, "Check", check.Name+" "+check.Conclusion, jobfile.Name+" failure")
+	must.Contain(t, check.Output.Summary, "the source could not be fetched")
+	must.Lack(t, check.Output.Summary, r.hub.Tokens()...)
 }
 
 func TestCheckCompletesOnceThroughGitHubsFaults(t *testing.T) {
