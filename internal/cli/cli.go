@@ -2,18 +2,15 @@
 package cli
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
-	"os/signal"
 	"runtime"
 	"runtime/debug"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -36,20 +33,9 @@ type exitStatus int
 
 func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
 
-// signalled is the cause of the context's end after a signal.
-type signalled struct{ syscall.Signal }
-
-func (s signalled) Error() string { return s.String() }
-
 // Main runs the command and returns its exit status.
 func Main(args []string) int {
-	ctx, cancel := context.WithCancelCause(context.Background())
-	defer cancel(nil)
-	// Further signals are taken and ignored, so that an impatient second Ctrl-C cannot cut the clean-up short.
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	go func() { cancel(signalled{(<-signals).(syscall.Signal)}) }()
-
+	ctx := untilSignalled()
 	started := false
 	root := &cobra.Command{
 		Use:           "firebreak",
