@@ -38,6 +38,7 @@ var customize []byte
 func (s Store) Ensure(ctx context.Context, name string, progress io.Writer) (Image, error) {
 	image, err := s.Get(name)
 	if name != Default || !errors.Is(err, fs.ErrNotExist) {
+		s.tidy()
 		return image, err
 	}
 	err = s.withWorkDir(ctx, progress, func(work string) error {
@@ -59,19 +60,32 @@ func (s Store) Build(ctx context.Context, progress io.Writer) (image Image, err 
 	return image, err
 }
 
+func (s Store) lockPath() string { return filepath.Join(s.Dir, "lock") }
+func (s Store) workDir() string  { return filepath.Join(s.Dir, "work") }
+
+// tidy removes the remains of a build that was killed.
+func (s Store) tidy() {
+	if _, err := os.Stat(s.workDir()); err != nil {
+		return
+	}
+	if lock, err := filelock.Try(s.lockPath()); err == nil {
+		_, _ = os.RemoveAll(s.workDir()), lock.Close()
+	}
+}
+
 // withWorkDir runs fn with the store's lock and an empty folder, clearing what a crash left there.
 func (s Store) withWorkDir(ctx context.Context, progress io.Writer, fn func(work string) error) error {
 	if err := os.MkdirAll(s.Dir, 0o755); err != nil {
 		return err
 	}
-	lock, err := filelock.Wait(ctx, filepath.Join(s.Dir, "lock"), func() {
+	lock, err := filelock.Wait(ctx, s.lockPath(), func() {
 		_, _ = fmt.Fprintln(progress, "waiting for another process to finish with", s.Dir)
 	})
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	work := filepath.Join(s.Dir, "work")
+	work := s.workDir()
 	if err := errors.Join(os.RemoveAll(work), os.Mkdir(work, 0o700)); err != nil {
 		return err
 	}

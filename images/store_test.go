@@ -62,6 +62,21 @@ func TestBuildsTakeTurns(t *testing.T) {
 	}))
 }
 
+func TestKilledRebuildIsTidiedAndARunningOneIsNot(t *testing.T) {
+	s, _ := stored(t)
+	workExists := func() bool {
+		must.Get(s.Ensure(t.Context(), Default, io.Discard))
+		_, err := os.Stat(s.workDir())
+		return err == nil
+	}
+	must.Do(t, s.withWorkDir(t.Context(), io.Discard, func(string) error {
+		must.Equal(t, "during a build", workExists(), true)
+		return nil
+	}))
+	must.Write(t, s.workDir()+"/left", "x")
+	must.Equal(t, "after a kill", workExists(), false)
+}
+
 func TestAgentMustBeStatic(t *testing.T) {
 	s, image := stored(t)
 	_, err := s.Initramfs(t.Context(), image, "/bin/sh")
