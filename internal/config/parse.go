@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -159,13 +160,16 @@ func ParseBackend(s string) (string, error) {
 	return "", fmt.Errorf("there is no back end %q; use auto, firecracker or qemu", s)
 }
 
-// ParseAddress reads the address that a name is pinned to.
-func ParseAddress(s string) (netip.Addr, error) {
+// ParseAddress reads an IP address. Its port is 0 unless one is written.
+func ParseAddress(s string) (netip.AddrPort, error) {
+	if withPort, err := netip.ParseAddrPort(s); err == nil {
+		return withPort, nil
+	}
 	addr, err := netip.ParseAddr(strings.Trim(s, "[] "))
 	if err != nil {
-		return netip.Addr{}, fmt.Errorf("%q is not an IP address; write one like 127.0.0.1, and put any port in the rule", s)
+		return netip.AddrPort{}, fmt.Errorf("%q is not an IP address; write one like 10.0.0.5 or 10.0.0.5:8080", s)
 	}
-	return addr, nil
+	return netip.AddrPortFrom(addr, 0), nil
 }
 
 func parseListen(s string) (string, error) {
@@ -196,14 +200,8 @@ func parseRepository(s string) (string, error) {
 }
 
 func parseDNS(s string) (netip.AddrPort, error) {
-	if server, err := netip.ParseAddrPort(s); err == nil {
-		return server, nil
-	}
-	addr, err := netip.ParseAddr(s)
-	if err != nil {
-		return netip.AddrPort{}, fmt.Errorf("%q is not a DNS server; write an IP address, with a port if it is not 53", s)
-	}
-	return netip.AddrPortFrom(addr, 53), nil
+	server, err := ParseAddress(s)
+	return netip.AddrPortFrom(server.Addr(), cmp.Or(server.Port(), 53)), err
 }
 
 func parsePool(s string) (netip.Prefix, error) {

@@ -97,7 +97,7 @@ func TestA6DNSOverUDPAndTCPIsOneHandler(t *testing.T) {
 func TestA10NoDialToARefusedAddress(t *testing.T) {
 	r := newRig(t, "*", func(c *Config) {
 		c.Outside.Own = func() ([]netip.Addr, error) { return []netip.Addr{netip.MustParseAddr("11.0.0.9")}, nil }
-		c.Pins = policy.Pins{must.Get(policy.ParseHost("mirror.test")): netip.MustParseAddr("10.0.0.5")}
+		c.Pins = policy.Pins{must.Get(policy.ParseHost("mirror.test")): netip.MustParseAddrPort("10.0.0.5:80")}
 	})
 	r.expectWorks()
 	resolveTo := func(addrs ...string) {
@@ -119,7 +119,7 @@ func TestA10NoDialToARefusedAddress(t *testing.T) {
 
 	resolveTo("10.0.0.1", public)
 	get(r.connect("allowed.test", 80), "allowed.test")
-	get(r.connect("mirror.test", 80), "mirror.test")
+	must.Equal(t, "a pin's port", get(r.connect("mirror.test", 22), "mirror.test"), "web for mirror.test")
 	must.Equal(t, "dials", fmt.Sprint(r.takeDialled()), "["+public+" 10.0.0.5]")
 }
 

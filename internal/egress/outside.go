@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,6 +65,7 @@ func ownAddresses() ([]netip.Addr, error) {
 func (g *Gateway) dial(ctx context.Context, host policy.Host, port uint16) (net.Conn, netip.Addr, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
+	port = cmp.Or(g.Pins[host].Port(), port)
 	candidates, err := g.addressesOf(ctx, host)
 	if err != nil {
 		return nil, netip.Addr{}, err
@@ -89,7 +91,7 @@ func (g *Gateway) dial(ctx context.Context, host policy.Host, port uint16) (net.
 
 func (g *Gateway) addressesOf(ctx context.Context, host policy.Host) ([]netip.Addr, error) {
 	if pinned, ok := g.Pins[host]; ok {
-		return []netip.Addr{pinned}, nil
+		return []netip.Addr{pinned.Addr()}, nil
 	}
 	found, err := g.Outside.Resolve(ctx, host)
 	if err != nil || len(found) == 0 {

@@ -42,4 +42,5 @@ func Public(addr netip.Addr, own []netip.Addr) bool {
 }
 
 // Pins are the operator's fixed answers for names. A pinned address may be private.
-type Pins map[Host]netip.Addr
+// A pin with a port takes every connection for its name, and port 0 leaves the port to the job.
+type Pins map[Host]netip.AddrPort
