@@ -126,6 +126,7 @@ func frame(from netip.Addr, protocol byte, port uint16) []byte {
 	}
 	binary.BigEndian.PutUint16(ip[10:], ^uint16(sum+sum>>16))
 	transport := append(binary.BigEndian.AppendUint16([]byte{0x80, 0}, port), make([]byte, 16)...)
+	transport[5] = byte(len(transport)) // makes it valid as UDP
 	return slices.Concat(make([]byte, vnetHeader), tapMAC, []byte{6, 0, 0, 0, 0, 2, 0x08, 0}, ip, transport)
 }
 

@@ -145,7 +145,7 @@ func list[L ~[]T, T any](to *L, parse func(string) (T, error)) func(value) {
 // only accepts the one value of a key that is enforced.
 func only(want, meaning string) func(value) {
 	return parsed(new(string), func(s string) (string, error) {
-		if s != want {
+		if !strings.EqualFold(s, want) {
 			return "", fmt.Errorf("%q %s, in which %s; write %s", s, unsupported, meaning, want)
 		}
 		return s, nil

@@ -97,6 +97,8 @@ func TestMistakesGetPlaceAndFix(t *testing.T) {
 		{"jobs:\n  a: {}\n", "2:3", "has no steps"},
 		{"jobs:\n\ta: {}\n", "2:1", "use spaces"},
 		{"jobs:\n  a/b: {steps: [{run: x}]}\n", "2:3", "rename it"},
+		{"```yaml\n" + job("") + "```\n", "1:1", "Markdown fence"},
+		{job("    cpus:\u00a02"), "3:10", "non-breaking space"},
 		{job("    memory: 2048"), "3:13", "write 2048MiB"},
 		{job("    memory: 1MiB"), "3:13", "at least 192MiB"},
 		{job("    timeout: 15"), "3:14", "15m for minutes"},

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
 )
@@ -20,6 +21,8 @@ const (
 	// maxNodes and maxText bound a document after its aliases are expanded.
 	maxNodes = 200_000
 	maxText  = 8 << 20
+
+	nonBreakingSpace = "this line has a non-breaking space; replace it with a plain one"
 )
 
 // File is a parsed document and the problems found in it so far.
@@ -86,6 +89,13 @@ func (f *File) syntaxError(err error) {
 		f.add(at.Line, tab+1, "YAML does not allow tabs for indentation; use spaces")
 		return
 	}
+	// YAML takes a non-breaking space for a letter, and often stumbles only on the next line.
+	for n := at.Line - 1; n <= at.Line; n++ {
+		if before, _, found := strings.Cut(f.line(n), "\u00a0"); found {
+			f.add(n, utf8.RuneCountInString(before)+1, nonBreakingSpace)
+			return
+		}
+	}
 	f.add(at.Line, at.Column, fmt.Sprintf("%s; %s", load.Message, syntaxFix(load.Message, line)))
 }
 
@@ -94,8 +104,8 @@ func syntaxFix(message, line string) string {
 	switch {
 	case strings.HasPrefix(line, "<<<<<<<") || strings.HasPrefix(line, "======="):
 		return "resolve the merge conflict"
-	case strings.Contains(line, "\u00a0"):
-		return "this line has a non-breaking space; replace it with a plain one"
+	case strings.HasPrefix(line, "```"):
+		return "remove the Markdown fence around the file"
 	case has("alphabetic or numeric") || (has("anchor") && strings.Contains(line, "*.")):
 		return `put a value that starts with * in quotes, as in "*.example.test"`
 	case has("anchor"):

@@ -81,7 +81,7 @@ func unknownKey(name string, known []string, hints Hints) string {
 		return fmt.Sprintf("%q %s", name, hint)
 	}
 	if strings.Contains(name, "\u00a0") {
-		return "this line has a non-breaking space; replace it with a plain one"
+		return nonBreakingSpace
 	}
 	best, distance := "", min(3, len(name)/2+1)
 	for _, k := range known {
