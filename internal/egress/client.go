@@ -79,21 +79,18 @@ func (c *client) readOpening() (refused *refusal) {
 	deadline := time.Now().Add(c.timeout)
 	c.protocol = c.sniff(deadline)
 	_ = c.conn.SetReadDeadline(deadline)
-	switch {
-	case c.protocol == event.TLS:
+	switch c.protocol {
+	case event.TLS:
 		raw, hello, err := readHello(c.in)
 		if err != nil {
 			return &refusal{reason: event.ReasonProtocol}
 		}
 		c.hello, c.ech = raw, hello.ech
 		return c.checkName(hello.serverName)
-	case c.protocol == event.HTTP:
+	case event.HTTP:
 		c.request, refused = c.readRequest()
-		return refused
-	case c.webPort:
-		return &refusal{reason: event.ReasonProtocol}
 	}
-	return nil
+	return refused
 }
 
 var (
@@ -102,8 +99,9 @@ var (
 	methods     = []string{"GET ", "HEAD ", "POST ", "PUT ", "PATCH ", "DELETE ", "OPTIONS ", "TRACE ", "CONNECT "}
 )
 
-// sniff tells the protocol from the first bytes, without taking them. A client
-// cannot pass HTTP off as something else by sending it slowly.
+// sniff tells the protocol from the first bytes, without taking them. On a web
+// port, what is not TLS must be HTTP. Elsewhere, a request with a standard
+// method does not pass for something else by being sent slowly.
 func (c *client) sniff(deadline time.Time) event.Protocol {
 	for {
 		seen, _ := c.in.Peek(c.in.Buffered())
