@@ -27,7 +27,7 @@ type jobsView struct {
 
 func jobsCommand() *cobra.Command {
 	var v jobsView
-	var limit int
+	var limit uint
 	var logs logFlags
 	cmd := group("jobs", "List, inspect and cancel the daemon's jobs")
 	configFile := addConfigFlag(cmd, configUsage)
@@ -58,7 +58,7 @@ func jobsCommand() *cobra.Command {
 		return sub
 	}
 	add("list", "List jobs, newest first", 0, func(ctx context.Context, _ store.Job) error { return v.list(ctx, limit) }).
-		Flags().IntVar(&limit, "limit", 100, "list at most `N` jobs; 0 lists all")
+		Flags().UintVar(&limit, "limit", 0, "list only the newest `N` jobs")
 	add("show JOB", "Show a job's steps, rights and network use", 1, v.show)
 	add("cancel JOB", "Cancel a queued or running job", 1, v.cancel)
 	flags := add("logs JOB", "Print a job's log", 1, func(ctx context.Context, job store.Job) error { return v.logs(ctx, job, logs) }).Flags()
@@ -97,8 +97,8 @@ func summarise(j store.Job) jobSummary {
 	return s
 }
 
-func (v *jobsView) list(ctx context.Context, limit int) error {
-	jobs, err := v.db.Jobs(ctx, max(limit, 0))
+func (v *jobsView) list(ctx context.Context, limit uint) error {
+	jobs, err := v.db.Jobs(ctx, int(limit))
 	if err != nil {
 		return err
 	}
