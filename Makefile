@@ -8,7 +8,8 @@ LINT_VERSION := v2.15.0
 LINT := .cache/golangci-lint-$(LINT_VERSION)/golangci-lint
 OPENAPI_VERSION := 24.0.0
 OPENAPI := .cache/openapi-$(OPENAPI_VERSION)/api.github.com.json
-FUZZ_TIME ?= 10s
+# A count, because Go can report the end of a time limit as a failure.
+FUZZ_TIME ?= 100000x
 
 .NOTPARALLEL:
 .PHONY: build install demo test test-full lint unit fuzz test-programs test-packages clean
@@ -36,6 +37,7 @@ lint: $(LINT)
 	$(LINT) run
 
 unit: $(OPENAPI)
+	@$(ROOT) true # asks for a password once, before the packages run side by side
 	FIREBREAK_OPENAPI=$(abspath $(OPENAPI)) RAPID_SEED=1 go test -race -count=1 -exec $(ROOT) ./...
 
 fuzz:

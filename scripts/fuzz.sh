@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs each fuzz test for the given time. `make test` runs only their seeds.
+# Runs each fuzz test for as long as -fuzztime says. `make test` runs only their seeds.
 set -eu
 git grep -E '^func Fuzz' -- '*_test.go' | sed -E 's|/[^/]*:func (\w+).*| \1|' | while read -r package name; do
 	echo "$name in $package"

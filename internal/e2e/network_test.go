@@ -293,7 +293,14 @@ E`), vsock)
 
 func (n *network) hostileRoot(t *testing.T) {
 	n.web.Take()
-	must.Equal(t, "answers", n.sh(t, `ip address flush dev eth0; ip link set eth0 address 06:00:00:00:00:99
+	must.Equal(t, "answers", n.sh(t, `modprobe nf_tables; python3 -S - <<'FLUSH'
+import _socket as s, _struct
+message = lambda kind, flags: _struct.pack("=IHHIIBB2s", 20, kind, flags, 0, 0, 0, 0, b"\0\12")
+netlink = s.socket(s.AF_NETLINK, s.SOCK_RAW, 12)
+netlink.send(message(16, 1) + message(0xa02, 5) + message(17, 1))  # what "nft flush ruleset" sends
+assert netlink.recv(99)[16:20] == bytes(4)
+FLUSH
+		ip address flush dev eth0; ip link set eth0 address 06:00:00:00:00:99
 		ip address add 198.19.255.200/24 dev eth0; ip route replace default via 198.19.255.1
 		echo nameserver 10.77.0.1 >/etc/resolv.conf; echo 10.77.0.2 far.test >>/etc/hosts; sysctl -q net.ipv4.ip_forward=1
 		get allowed.test; get denied.test; get far.test; get -m 2 -H 'Host: denied.test' 198.19.255.1:15001
