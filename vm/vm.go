@@ -12,10 +12,8 @@ package vm
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
@@ -30,9 +28,7 @@ import (
 const (
 	guestMAC = "06:fb:00:00:00:02"
 	// A panic reboots at once, and a reboot ends the VMM.
-	kernelArgs = "console=ttyS0 quiet panic=-1 cryptomgr.notests i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce"
-	// cgroupRecord lists the VM's cgroups, in its folder, from before they exist.
-	cgroupRecord = "cgroups.json"
+	kernelArgs   = "console=ttyS0 quiet panic=-1 cryptomgr.notests i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce"
 	pollInterval = 10 * time.Millisecond
 )
 
@@ -45,7 +41,7 @@ type Network interface {
 
 // Spec describes a VM. Sizes are in bytes, and a zero rate is unlimited.
 type Spec struct {
-	// ID is up to 64 letters, digits and hyphens, unique on the host.
+	// ID is up to 64 letters, digits and hyphens, unique on the host. The VM's cgroup is "firebreak-" and the ID.
 	ID string
 	// Dir is an existing folder for this VM alone, which only root can write.
 	Dir string
@@ -102,13 +98,6 @@ func (b *Backend) Start(ctx context.Context, spec Spec) (*VM, error) {
 
 func (v *VM) limit(limits cgroup.Limits) (err error) {
 	if v.group, err = cgroup.Locate(v.spec.ID); err != nil {
-		return err
-	}
-	record, err := json.Marshal(v.group)
-	if err != nil {
-		return err
-	}
-	if err := os.WriteFile(filepath.Join(v.spec.Dir, cgroupRecord), record, 0o600); err != nil {
 		return err
 	}
 	return v.group.Create(limits)
@@ -184,31 +173,13 @@ func (v *VM) Destroy() error {
 		if v.process != nil {
 			_ = v.process.Kill()
 		}
-		if v.destroyErr = Reclaim(v.spec.Dir); v.destroyErr == nil && v.process != nil {
+		if v.destroyErr = v.group.Remove(); v.destroyErr != nil {
+			return
+		}
+		if v.process != nil {
 			<-v.exited
 		}
+		v.destroyErr = os.RemoveAll(filepath.Join(v.spec.Dir, jailDir))
 	})
 	return v.destroyErr
-}
-
-// Reclaim removes what a VM in dir left, even one whose owner has died. It leaves dir itself.
-func Reclaim(dir string) error {
-	path := filepath.Join(dir, cgroupRecord)
-	record, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	// A torn record means that the owner died before it made the cgroup.
-	var group cgroup.Group
-	if json.Unmarshal(record, &group) == nil {
-		if err := group.Remove(); err != nil {
-			return err
-		}
-	}
-	if err := os.RemoveAll(filepath.Join(dir, jailDir)); err != nil {
-		return err
-	}
-	return os.Remove(path)
 }

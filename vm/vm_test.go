@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -164,22 +163,6 @@ func TestB13VMMThatOpensItsSocketLate(t *testing.T) {
 	must.Contain(t, string(console), "--uid 1900000001 --gid 1900000001", "/drives/scratch", "/actions")
 	must.Lack(t, string(console), "seccomp", "--enable-pci", "--daemonize", "/balloon", "/mmds")
 	expectNothingLeft(t, spec)
-}
-
-func TestB11ReclaimKillsOnlyWhatIsRecorded(t *testing.T) {
-	_, spec := stubSpec(t, "")
-	v := &VM{spec: spec}
-	must.Do(t, v.limit(cgroup.Limits{CPUPercent: 100, Memory: 64 << 20, Tasks: 8}))
-	orphan, bystander := exec.CommandContext(t.Context(), "sleep", "600"), exec.CommandContext(t.Context(), "sleep", "600")
-	must.Do(t, errors.Join(orphan.Start(), bystander.Start(), v.group.Add(orphan.Process.Pid)))
-	must.Do(t, Reclaim(spec.Dir))
-	must.Fail(t, orphan.Wait(), "killed")
-	must.Do(t, bystander.Process.Signal(os.Interrupt))
-	must.Fail(t, bystander.Wait(), "interrupt")
-	expectNothingLeft(t, spec)
-
-	must.Write(t, filepath.Join(spec.Dir, cgroupRecord), `["/sys/fs/cgroup/not-ours"]`)
-	must.Fail(t, Reclaim(spec.Dir), "not a cgroup of Firebreak's")
 }
 
 func TestA30ConsoleIsBoundedAndKeepsItsEnd(t *testing.T) {

@@ -199,6 +199,12 @@ func TestB11KillThenStartSweepsOnlyTheAbandoned(t *testing.T) {
 	must.Eventually(t, "the VM to die with its owner", func() bool { return len(inventory.VMMs()) == 1 })
 	must.Contain(t, fmt.Sprint(inventory.Without(s.added(), withLiving)), "cgroup ", "file ")
 
+	// The sweep must not depend on the VM's folder, which an operator may have deleted.
+	for _, dir := range must.Get(filepath.Glob(s.stateDir + "/vms/*")) {
+		if filepath.Base(dir) != living.Info.ID {
+			must.Do(t, os.RemoveAll(dir))
+		}
+	}
 	must.Contain(t, s.runScript("true").expectExit(0).stderr.String(), "whose process had died")
 	must.Equal(t, "the host is as it was", slices.Equal(s.added(), withLiving), true)
 	must.Equal(t, "the other VM", living.sh(t, "echo alive"), "alive")

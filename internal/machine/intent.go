@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 	"regexp"
 
+	"github.com/firebreak-ci/firebreak/internal/cgroup"
 	"github.com/firebreak-ci/firebreak/internal/filelock"
-	"github.com/firebreak-ci/firebreak/vm"
 )
 
 // IntentDir is the same for every Firebreak process on a host, whatever its configuration.
@@ -26,14 +26,19 @@ var idPattern = regexp.MustCompile(`^[a-z2-7]{16}$`)
 // file is named after the VM's uid, and its owner keeps it locked. So one lock
 // both allots the uid and tells a sweep that the VM is not abandoned.
 type intent struct {
-	ID  string `json:"id"`
-	Dir string `json:"dir"`
+	ID     string       `json:"id"`
+	Dir    string       `json:"dir"`
+	Cgroup cgroup.Group `json:"cgroup"`
 
 	uid  int
 	file *os.File
 }
 
 func claimIntent(firstUID int, id, dir string) (*intent, error) {
+	group, err := cgroup.Locate(id)
+	if err != nil {
+		return nil, err
+	}
 	for uid := firstUID + 1; uid < firstUID+uidCount; uid++ {
 		in, err := lockIntent(filepath.Join(IntentDir, fmt.Sprintf("%d.json", uid)))
 		if errors.Is(err, filelock.ErrHeld) {
@@ -46,7 +51,7 @@ func claimIntent(firstUID int, id, dir string) (*intent, error) {
 			_ = in.file.Close()
 			continue
 		}
-		in.ID, in.Dir, in.uid = id, dir, uid
+		in.ID, in.Dir, in.Cgroup, in.uid = id, dir, group, uid
 		if err := in.write(); err != nil {
 			return nil, errors.Join(fmt.Errorf("record the VM: %w", err), in.release())
 		}
@@ -90,7 +95,7 @@ func (in *intent) removeVM() error {
 	if !idPattern.MatchString(in.ID) || filepath.Base(in.Dir) != in.ID || !filepath.IsAbs(in.Dir) {
 		return fmt.Errorf("%s names %s, which is not a VM's folder; delete that file", in.file.Name(), in.Dir)
 	}
-	if err := vm.Reclaim(in.Dir); err != nil {
+	if err := in.Cgroup.Remove(); err != nil {
 		return err
 	}
 	return os.RemoveAll(in.Dir)
