@@ -3,8 +3,8 @@ package cgroup
 import (
 	"crypto/rand"
 	"errors"
-	"os"
 	"os/exec"
+	"syscall"
 	"testing"
 
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
@@ -24,8 +24,8 @@ func TestB11RemoveKillsItsMembersAndNoOthers(t *testing.T) {
 	must.Do(t, errors.Join(member.Start(), bystander.Start(), g.Add(member.Process.Pid)))
 	must.Do(t, g.Remove())
 	must.Fail(t, member.Wait(), "killed")
-	must.Do(t, bystander.Process.Signal(os.Interrupt))
-	must.Fail(t, bystander.Wait(), "interrupt")
+	must.Do(t, bystander.Process.Signal(syscall.SIGTERM))
+	must.Fail(t, bystander.Wait(), "terminated")
 	must.Fail(t, g.Add(0), "no such file")
 	must.Fail(t, Group{root + "/not-ours"}.Remove(), "not a cgroup of Firebreak's")
 }

@@ -208,8 +208,8 @@ func TestB11KillThenStartSweepsOnlyTheAbandoned(t *testing.T) {
 	must.Contain(t, s.runScript("true").expectExit(0).stderr.String(), "whose process had died")
 	must.Equal(t, "the host is as it was", slices.Equal(s.added(), withLiving), true)
 	must.Equal(t, "the other VM", living.sh(t, "echo alive"), "alive")
-	must.Do(t, unrelated.Process.Signal(os.Interrupt))
-	must.Fail(t, unrelated.Wait(), "interrupt")
+	must.Do(t, unrelated.Process.Signal(syscall.SIGTERM))
+	must.Fail(t, unrelated.Wait(), "terminated")
 }
 
 func TestA30JobPastEveryLimit(t *testing.T) {
