@@ -58,7 +58,6 @@ func (g *Gateway) proxy(guest net.Conn) {
 		defer context.AfterFunc(g.online, func() { reset(guest) })()
 		if refused := client.inspect(); refused != nil {
 			c.Verdict, c.Reason, c.Claimed = event.Denied, refused.reason, refused.claimed
-			c.Reason = g.whileOnline(policy.Decision{Reason: c.Reason}).Reason
 		}
 	}
 	if !g.record(event.Event{Connection: &c}) || c.Verdict != event.Allowed {
