@@ -56,7 +56,7 @@ func (v *VM) startFirecracker(ctx context.Context, b *Backend) error {
 			b.jailer, "--id", v.spec.ID, "--exec-file", b.program, "--uid", uid, "--gid", uid,
 			"--chroot-base-dir", base, "--netns", v.spec.Network.Path(),
 			"--resource-limit", fmt.Sprintf("fsize=%d", scratch.Size()),
-			"--", "--api-sock", apiSocket, "--level", "Warning",
+			"--", "--api-sock", apiSocket, "--level", "Error",
 		},
 		mount: func() error {
 			return errors.Join(
