@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 programs=$PWD/.cache/test
 root=$PWD/scripts/as-root.sh
 export PATH=$programs:$PATH:$PWD/.cache/firecracker
-suite=(e2e.test -test.v -test.timeout=2h "$@")
+suite=(e2e.test -test.v -test.timeout=1h "$@")
 
 run_here() {
 	"$root" env FIREBREAK_TEST_BACKEND="$1" FIREBREAK_OPENAPI="$programs/openapi.json" "${suite[@]}"

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/vishvananda/netlink"
 
@@ -28,6 +29,9 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/source"
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
+
+// hangLimit turns a guest that hangs into a failure that shows its console.
+const hangLimit = 5 * time.Minute
 
 // job is a VM that a test drives step by step.
 type job struct {
@@ -44,7 +48,9 @@ func (s *site) boot(rules string) *job {
 		allow = append(allow, must.Get(policy.ParseRule(rule)))
 	}
 	j := &job{Machine: m}
-	must.Do(s.t, m.Attach(s.t.Context(), allow, j.events.Sink))
+	ctx, cancel := context.WithTimeout(s.t.Context(), hangLimit)
+	defer cancel()
+	must.Do(s.t, m.Attach(ctx, allow, j.events.Sink))
 	return j
 }
 
@@ -54,7 +60,9 @@ func (j *job) sh(t *testing.T, script string) string {
 	var out buffer
 	const helpers = `get() { curl -sg -m 300 --cacert ca.pem "$@" || printf refused; echo; }` + "\n"
 	// Not the test's context: its end would close the link that later tests use.
-	result, err := j.Run(context.WithoutCancel(t.Context()), guest.Run{Script: helpers + script}, &out, &out)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), hangLimit)
+	defer cancel()
+	result, err := j.Run(ctx, guest.Run{Script: helpers + script}, &out, &out)
 	if err != nil || result.ExitCode != 0 {
 		t.Fatalf("exit status %d, %v:\n%s", result.ExitCode, err, out.String())
 	}

@@ -34,6 +34,8 @@ import (
 )
 
 const (
+	// With two, QEMU 7.2 now and then hangs a nested guest or makes it triple-fault.
+	cpus     = 1
 	memory   = 4 << 30
 	diskSize = 16 << 30
 	prelude  = `
@@ -88,7 +90,7 @@ func run(ctx context.Context, files []string, command string) (int, error) {
 		return 0, err
 	}
 	link, stop, err := boot(ctx, dir, qemu.Config{
-		Emulated: true, CPU: "EPYC,+svm,+npt", CPUs: 2, Memory: memory, LinkFD: 3,
+		Emulated: true, CPU: "EPYC,+svm,+npt", CPUs: cpus, Memory: memory, LinkFD: 3,
 		Kernel: store.Path(image.Kernel), Initramfs: initramfs, KernelArgs: "console=ttyS0 quiet panic=-1 " + guest.SerialArg,
 		Drives: []string{store.Path(image.Root) + ",readonly=on", scratch.Path, dir + "/payload"},
 	})
