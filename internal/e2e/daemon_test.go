@@ -121,7 +121,7 @@ func TestWebhookToCheck(t *testing.T) {
 	// The log can be followed while the job is still held at the gate.
 	follower := s.follow(pr).await("at the gate")
 	must.Contain(t, s.jobs("list"), "acme/app#12", "running")
-	must.Lack(t, fmt.Sprint(inventory.Processes()), hostileBranch[:9]) // A20
+	must.Lack(t, fmt.Sprint(inventory.Descendants()), hostileBranch[:9]) // A20
 	close(gate)
 
 	check := s.expectCheck(pr, "success", "| `build` | success |", "| `@octo \\| <b>fetch</b>` | success |", "| `allowed.test:80` | allowed |",

@@ -58,7 +58,7 @@ func TestA21HostileRepositoryStaysObjects(t *testing.T) {
 	}))
 	var processes []inventory.Process
 	hub.SetFault(func(*http.Request) fakegithub.Fault {
-		processes = append(processes, inventory.Processes()...)
+		processes = append(processes, inventory.Descendants()...)
 		return fakegithub.Fault{}
 	})
 	must.Equal(t, "tip", must.Get(mirror.FetchBranch(t.Context(), remote, "main")), parent)

@@ -48,6 +48,19 @@ func Processes() []Process {
 	return all
 }
 
+// Descendants returns the processes that this one started, directly or not. What else runs on the machine is not a test's to judge or print.
+func Descendants() []Process {
+	self := os.Getpid()
+	return slices.DeleteFunc(Processes(), func(p Process) bool {
+		for p.PID > 0 {
+			if p.PID, _ = strconv.Atoi(p.Status("PPid")); p.PID == self {
+				return false
+			}
+		}
+		return true
+	})
+}
+
 // VMMs returns the processes that run under a VM's uid.
 func VMMs() []Process {
 	first := config.Default().VM.FirstUID
