@@ -28,7 +28,7 @@ const (
 )
 
 var packages = []string{
-	"bash", "ca-certificates", "curl", "gcc", "git", "iproute2", "kmod", "libc6-dev", "make", "netbase", "procps", "python3", "xz-utils",
+	"bash", "ca-certificates", "curl", "gcc", "git", "git-lfs", "iproute2", "kmod", "libc6-dev", "make", "netbase", "procps", "python3", "xz-utils",
 }
 
 //go:embed customize.sh

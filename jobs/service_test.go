@@ -76,7 +76,7 @@ func newRig(t *testing.T, settings string) *rig {
 	r.repo = must.Get(r.hub.AddRepository("Acme/app"))
 	r.base = must.Get(r.repo.Commit("refs/heads/main", "", fakegithub.Files{jobfile.Name: base}))
 	c := must.Get(config.Load(must.Write(t, t.TempDir()+"/firebreak.yml",
-		"state_dir: .\nrepositories: [acme/*]\negress: {ceiling: ['*']}\n"+r.hub.Config()+settings)))
+		"state_dir: .\nrepositories: [acme/*]\napproval: never\negress: {ceiling: ['*']}\n"+r.hub.Config()+settings)))
 	logger := logrus.New()
 	logger.SetOutput(t.Output())
 	r.Service = NewService(c, must.Get(store.Create(t.Context(), c.StateDir)), must.Get(github.NewApp(c.GitHub)), logrus.NewEntry(logger))

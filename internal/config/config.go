@@ -22,17 +22,31 @@ const DefaultPath = "/etc/firebreak/firebreak.yml"
 
 // Config is the whole file. docs/configuration.md describes each key.
 type Config struct {
-	Listen       string
+	Listen string
+	// PublicURL is where GitHub reaches this daemon, without "/webhook".
+	PublicURL    string
+	TLS          TLS
+	Approval     Approval
 	StateDir     string
 	ImageDir     string
 	Repositories Repositories
 	GitHub       GitHub
 	VM           VM
-	ImageMirror  string
+	Images       Images
 	Egress       Egress
 	Jobs         Jobs
 	Limits       Limits
 }
+
+// Approval says which pull requests from forks wait for a maintainer.
+type Approval string
+
+// Someone with write access never waits.
+const (
+	ApproveNever     Approval = "never"
+	ApproveFirstTime Approval = "first-time"
+	ApproveForks     Approval = "forks"
+)
 
 // Repositories are lower-case "owner/name" patterns.
 type Repositories []string
@@ -51,6 +65,10 @@ type GitHub struct {
 	AppID             int64
 	PrivateKeyFile    string
 	WebhookSecretFile string
+	// RequestsPerHour is what Checks may use of each installation's rate limit.
+	RequestsPerHour int
+	// RedeliverEvery is how often GitHub is asked for deliveries that did not arrive.
+	RedeliverEvery time.Duration
 }
 
 // VM chooses the back end.
@@ -72,6 +90,9 @@ type Egress struct {
 // Jobs says how many jobs run at once, and how large they are.
 type Jobs struct {
 	MaxRunning int
+	// CPUs and Memory are what all running jobs may have together. Zero takes the host's.
+	CPUs   int
+	Memory units.Size
 	// The Egress of these two is unused.
 	Defaults, Ceiling jobfile.Rights
 }
@@ -81,6 +102,8 @@ type Limits struct {
 	Delivery, DeliveryMemory units.Size
 	JobFile                  jobfile.Limits
 	QueuedPerRepository      int
+	QueuedPerAuthor          int
+	Artifacts, Image         units.Size
 	Source, Log, Console     units.Size
 	Connections, Names       int
 	NetworkEvents            int
@@ -89,9 +112,9 @@ type Limits struct {
 	FreeDisk                 units.Size
 }
 
-// RecordSize is the most that one job's log, console and events can take on the host's disk.
+// RecordSize is the most that one job's log, console, artifacts and events can take on the host's disk.
 func (l Limits) RecordSize() units.Size {
-	return l.Log + l.Console + units.Size(l.NetworkEvents)*units.KiB
+	return l.Log + l.Console + l.Artifacts + units.Size(l.NetworkEvents)*units.KiB
 }
 
 // Default returns the configuration that an empty file gives.
@@ -100,18 +123,20 @@ func Default() *Config {
 		Listen:   "127.0.0.1:8080",
 		StateDir: "/var/lib/firebreak",
 		ImageDir: "/var/lib/firebreak/images",
-		GitHub:   GitHub{URL: "https://github.com", APIURL: "https://api.github.com"},
+		GitHub:   GitHub{URL: "https://github.com", APIURL: "https://api.github.com", RequestsPerHour: 3600, RedeliverEvery: 5 * time.Minute},
+		Approval: ApproveFirstTime,
 		// Above the ranges that distributions and systemd hand out to users and containers.
 		VM:     VM{Backend: "auto", FirstUID: 1_900_000_000},
 		Egress: Egress{Resolve: policy.Pins{}, Pool: netip.MustParsePrefix("198.18.0.0/16")},
 		Jobs: Jobs{
-			MaxRunning: 2,
+			MaxRunning: 64,
 			Defaults:   jobfile.Rights{Image: "default", CPUs: 2, Memory: 2 * units.GiB, Disk: 8 * units.GiB, Timeout: 30 * time.Minute},
 			Ceiling:    jobfile.Rights{CPUs: 8, Memory: 16 * units.GiB, Disk: 64 * units.GiB, Timeout: 6 * time.Hour},
 		},
 		Limits: Limits{
 			Delivery: 25 * units.MiB, DeliveryMemory: 64 * units.MiB,
-			JobFile: jobfile.Limits{Size: 256 * units.KiB, Jobs: 256}, QueuedPerRepository: 1024,
+			JobFile: jobfile.Limits{Size: 256 * units.KiB, Jobs: 256}, QueuedPerRepository: 1024, QueuedPerAuthor: 512,
+			Artifacts: units.GiB, Image: 16 * units.GiB,
 			Source: 2 * units.GiB, Log: 256 * units.MiB, Console: 4 * units.MiB,
 			Connections: 1024, Names: 4096, NetworkEvents: 100_000,
 			DiskRate: 500 * units.MiB, DiskOps: 20_000, NetworkRate: 125 * units.MiB,

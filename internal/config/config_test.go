@@ -42,7 +42,7 @@ func TestMistakes(t *testing.T) {
 		"state-dir: /x":                        `did you mean "state_dir"?`,
 		"state_dir: ~/x":                       "write a full path",
 		"repositories: [acme]":                 `"owner/*"`,
-		"approval: first-time":                 "not supported",
+		"approval: always":                     "first-time, forks or never",
 		"vm: {warm: 2}":                        "not supported",
 		"vm: {backend: docker}":                "auto, firecracker or qemu",
 		"vm: {first_uid: 0}":                   "from 65536",

@@ -47,13 +47,17 @@ func parse(name, dir string, data []byte) (*Config, error) {
 		"state_dir":    parsed(&c.StateDir, file),
 		"image_dir":    parsed(&c.ImageDir, file),
 		"repositories": list(&c.Repositories, parseRepository),
-		"approval":     only("never", "every pull request to a served repository runs"),
+		"approval":     parsed(&c.Approval, parseApproval),
+		"public_url":   parsed(&c.PublicURL, parseURL),
+		"tls":          func(v value) { c.TLS.read(v, file) },
 		"github": section(fields{
 			"url":                 parsed(&c.GitHub.URL, parseURL),
 			"api_url":             parsed(&c.GitHub.APIURL, parseURL),
 			"app_id":              func(v value) { c.GitHub.AppID = int64(v.Int(1, math.MaxInt)) },
 			"private_key_file":    parsed(&c.GitHub.PrivateKeyFile, file),
 			"webhook_secret_file": parsed(&c.GitHub.WebhookSecretFile, file),
+			"requests_per_hour":   count(&c.GitHub.RequestsPerHour),
+			"redeliver_every":     func(v value) { c.GitHub.RedeliverEvery = v.Duration() },
 		}),
 		"vm": section(fields{
 			"backend":         parsed(&c.VM.Backend, ParseBackend),
@@ -61,10 +65,11 @@ func parse(name, dir string, data []byte) (*Config, error) {
 			"warm":            only("0", "every VM boots when its job starts"),
 			"first_uid":       func(v value) { c.VM.FirstUID = v.Int(65536, 2_100_000_000) },
 		}),
-		"images": section(fields{"mirror": parsed(&c.ImageMirror, parseURL)}),
+		"images": func(v value) { c.Images.read(v, file) },
 		"egress": section(c.Egress.fields()),
 		"jobs": section(fields{
 			"max_running": count(&c.Jobs.MaxRunning),
+			"capacity":    section(fields{"cpus": count(&c.Jobs.CPUs), "memory": size(&c.Jobs.Memory, jobfile.MinMemory)}),
 			"defaults":    section(sizeFields(&c.Jobs.Defaults)),
 			"ceiling":     section(sizeFields(&c.Jobs.Ceiling)),
 		}),
@@ -106,6 +111,9 @@ func (l *Limits) read(v value) {
 		"job_file":              size(&l.JobFile.Size, units.KiB),
 		"jobs_per_commit":       count(&l.JobFile.Jobs),
 		"queued_per_repository": count(&l.QueuedPerRepository),
+		"queued_per_author":     count(&l.QueuedPerAuthor),
+		"artifacts":             size(&l.Artifacts, units.KiB),
+		"image":                 size(&l.Image, units.KiB),
 		"source":                size(&l.Source, units.KiB),
 		"log":                   size(&l.Log, units.KiB),
 		"console":               size(&l.Console, units.KiB),
@@ -150,6 +158,13 @@ func only(want, meaning string) func(value) {
 		}
 		return s, nil
 	})
+}
+
+func parseApproval(s string) (Approval, error) {
+	if a := Approval(strings.ToLower(s)); slices.Contains([]Approval{ApproveFirstTime, ApproveForks, ApproveNever}, a) {
+		return a, nil
+	}
+	return "", fmt.Errorf("%q says nothing of who waits; write first-time, forks or never", s)
 }
 
 // ParseBackend reads the name of a back end.

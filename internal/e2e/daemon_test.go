@@ -38,7 +38,7 @@ func newService(t *testing.T, stateDir, jobFile, limits string) *service {
 		must.Equal(t, "what GitHub objected to", fmt.Sprint(hub.Violations()), "[]")
 	})
 	s := &service{site: newSiteIn(t, stateDir, "resolve: {allowed.test: 127.0.0.1, forbidden.test: 127.0.0.1}",
-		"repositories: [acme/*]\nlimits: {"+limits+"}\n"+hub.Config()), hub: hub}
+		"repositories: [acme/*]\napproval: never\nlimits: {"+limits+"}\n"+hub.Config()), hub: hub}
 	s.repo = must.Get(hub.AddRepository("acme/app"))
 	s.base = must.Get(s.repo.Commit("refs/heads/main", "", fakegithub.Files{jobfile.Name: jobFile}))
 	s.start()

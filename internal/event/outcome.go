@@ -10,6 +10,9 @@ const (
 	TimedOut  Conclusion = "timed_out"
 	Cancelled Conclusion = "cancelled"
 	Error     Conclusion = "error"
+	// Skipped and ActionRequired are decided by control, never by a VM.
+	Skipped        Conclusion = "skipped"
+	ActionRequired Conclusion = "action_required"
 )
 
 // Cause says what brought a conclusion about. People build retry rules on these, so they are few.
@@ -30,6 +33,14 @@ const (
 	CauseSource      Cause = "source"
 	CauseRecord      Cause = "record"
 	CauseInterrupted Cause = "interrupted"
+	CauseImage       Cause = "image"
+	CauseCheckout    Cause = "checkout"
+	CauseConflict    Cause = "merge_conflict"
+	CauseSuperseded  Cause = "superseded"
+	CauseNeeds       Cause = "needs"
+	CauseFilter      Cause = "filter"
+	CauseApproval    Cause = "approval"
+	CauseRemoved     Cause = "removed"
 )
 
 // Outcome is a job's final status, and the last event of its stream.

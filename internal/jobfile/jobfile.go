@@ -39,10 +39,37 @@ type Job struct {
 
 // Work is what a job does. It grants nothing.
 type Work struct {
-	Env   map[string]string `json:"env,omitempty"`
-	User  string            `json:"user,omitempty"`
-	Steps []Step            `json:"steps"`
+	Env      map[string]string `json:"env,omitempty"`
+	User     string            `json:"user,omitempty"`
+	Steps    []Step            `json:"steps"`
+	Checkout Checkout          `json:"checkout,omitzero"`
+	// Artifacts and JUnit are patterns of paths in the workspace, collected after the last step.
+	Artifacts []string `json:"artifacts,omitempty"`
+	JUnit     []string `json:"junit,omitempty"`
 }
+
+// AllHistory is the Depth that leaves no commit out.
+const AllHistory = -1
+
+// Checkout says what the workspace holds before the first step.
+type Checkout struct {
+	// Merge checks out a pull request as merged into its base. Other events have nothing to merge.
+	Merge bool `json:"merge,omitempty"`
+	// Depth is how many commits of history there are. Zero is the same as one.
+	Depth      int  `json:"depth,omitempty"`
+	Submodules bool `json:"submodules,omitempty"`
+	LFS        bool `json:"lfs,omitempty"`
+}
+
+// When says whether a step runs after an earlier one has failed.
+type When string
+
+// By default a step runs only while none has failed.
+const (
+	OnSuccess When = ""
+	OnFailure When = "failure"
+	Always    When = "always"
+)
 
 // Step is one command: a shell script in Run, or a program and its arguments in Argv.
 type Step struct {
@@ -51,6 +78,11 @@ type Step struct {
 	Argv []string          `json:"argv,omitempty"`
 	Env  map[string]string `json:"env,omitempty"`
 	User string            `json:"user,omitempty"`
+	When When              `json:"when,omitempty"`
+	// Dir is relative to the workspace, or absolute in the guest.
+	Dir string `json:"dir,omitempty"`
+	// Timeout, if set, fails this step alone. The job's own limit holds as well.
+	Timeout time.Duration `json:"timeout_ns,omitempty"`
 	// Offline cuts the network before this step, for the rest of the job.
 	Offline bool `json:"offline,omitempty"`
 }

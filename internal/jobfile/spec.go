@@ -15,6 +15,10 @@ import (
 type Spec struct {
 	Work   Work   `json:"work"`
 	Rights Rights `json:"rights"`
+	// Origin is the repository's URL, without credentials. Relative submodules and LFS start from it.
+	Origin string `json:"origin,omitempty"`
+	// Merge, if set, is the base commit that the guest merges the job's commit into.
+	Merge string `json:"merge,omitempty"`
 	// Variables describe the event to the steps.
 	Variables map[string]string `json:"variables,omitempty"`
 }

@@ -80,7 +80,7 @@ func FindAgent() (string, error) {
 
 // Images returns the store that a configuration names.
 func Images(c *config.Config) images.Store {
-	return images.Store{Dir: c.ImageDir, Mirror: c.ImageMirror}
+	return images.Store{Dir: c.ImageDir, Mirror: c.Images.Mirror}
 }
 
 // Prepare makes ready all that a VM of this image boots from. It is quick once done.

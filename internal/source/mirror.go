@@ -29,6 +29,8 @@ const (
 	// mountPoint is where an unprivileged git sees its one mirror, in a private
 	// mount namespace. The state folder itself stays closed to it.
 	mountPoint = "/mnt"
+	// wholeHistory ends the name of a mark beside a mirror, where git cannot write.
+	wholeHistory = ".history"
 	// gitMemory bounds git's heap, which a small pack of deltas could otherwise fill.
 	gitMemory = 4 * units.GiB
 )
@@ -94,10 +96,16 @@ func (m Mirror) fetch(ctx context.Context, from Remote, want, ref string) (commi
 		return "", err
 	}
 	room := units.Size(free) - m.KeepFree
+	depth := "--depth=1"
+	if m.exists(wholeHistory) {
+		if depth = "--quiet"; m.exists("/shallow") {
+			depth = "--unshallow"
+		}
+	}
 	credentials := base64.StdEncoding.EncodeToString([]byte("x-access-token:" + from.Token))
 	// Names travel on stdin and the token in the environment, so neither shows in a process list.
 	err = m.git(ctx, call{
-		args: []string{"fetch", "--quiet", "--depth=1", "--no-tags", "--no-recurse-submodules", "--no-auto-gc", "--no-write-fetch-head", "--stdin", "origin"},
+		args: []string{"fetch", "--quiet", depth, "--no-tags", "--no-recurse-submodules", "--no-auto-gc", "--no-write-fetch-head", "--stdin", "origin"},
 		settings: [][2]string{
 			{"remote.origin.url", from.URL}, {"http.extraHeader", "Authorization: Basic " + credentials},
 			{"http.followRedirects", "false"}, {"http.lowSpeedLimit", "1000"}, {"http.lowSpeedTime", "60"},
@@ -120,9 +128,24 @@ func (m Mirror) fetch(ctx context.Context, from Remote, want, ref string) (commi
 	return strings.TrimSpace(out.String()), err
 }
 
+// KeepHistory makes every later fetch bring whole histories, those of the commits already here included.
+func (m Mirror) KeepHistory(ctx context.Context) error {
+	m.lock.Lock()
+	defer m.lock.Unlock()
+	if err := m.prepare(ctx); err != nil {
+		return err
+	}
+	return os.WriteFile(m.dir+wholeHistory, nil, 0o600)
+}
+
+func (m Mirror) exists(suffix string) bool {
+	_, err := os.Lstat(m.dir + suffix)
+	return err == nil
+}
+
 func (m Mirror) prepare(ctx context.Context) error {
 	m.removeLeftovers()
-	if _, err := os.Stat(m.dir + "/objects/pack"); err == nil {
+	if m.exists("/objects/pack") {
 		return nil
 	}
 	err := os.MkdirAll(m.dir, 0o700)
@@ -173,12 +196,6 @@ func (m Mirror) Files(ctx context.Context, commit string) jobfile.Reader {
 		}
 		return content.Bytes(), nil
 	}
-}
-
-// Pack writes the objects of one commit, and nothing else that the mirror holds.
-func (m Mirror) Pack(ctx context.Context, commit string, w io.Writer) error {
-	args, stdin := packCommit(commit)
-	return m.git(ctx, call{args: args, stdin: stdin}, &limitWriter{w: w, limit: m.Limit})
 }
 
 type call struct {

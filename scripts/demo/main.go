@@ -25,6 +25,7 @@ import (
 const configuration = `listen: 127.0.0.1:0
 state_dir: state
 repositories: [acme/*]
+approval: never
 vm: {allow_emulation: true}
 jobs: {defaults: {memory: 512MiB, disk: 512MiB}}
 egress:
