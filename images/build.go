@@ -36,6 +36,12 @@ var customize []byte
 
 // Ensure returns the named image, and builds the default one if it is missing.
 func (s Store) Ensure(ctx context.Context, name string, progress io.Writer) (Image, error) {
+	if digestPattern.MatchString(name) {
+		if image, err := s.Get(Default); err == nil && image.Root.Digest == name {
+			return image, nil
+		}
+		return Image{}, fmt.Errorf("%w: %s is no longer stored", ErrUnusable, name)
+	}
 	image, err := s.Get(name)
 	if name != Default || !errors.Is(err, fs.ErrNotExist) {
 		s.tidy()

@@ -27,10 +27,7 @@ const Default = "default"
 
 const manifestFormat = 1
 
-var (
-	namePattern   = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]*$`)
-	digestPattern = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
-)
+var namePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]*$`)
 
 // Blob is a stored file.
 type Blob struct {
@@ -48,6 +45,8 @@ type Image struct {
 	Kernel        Blob      `json:"kernel"`
 	// Modules is a cpio archive of the modules that the agent needs to reach its devices.
 	Modules Blob `json:"modules"`
+	// Env is the image's own environment, as NAME=value.
+	Env []string `json:"env,omitempty"`
 }
 
 // Store is a folder of images. Several processes may share it.

@@ -24,7 +24,7 @@ func stored(t *testing.T) (Store, Image) {
 func TestDamageIsNoticed(t *testing.T) {
 	s, image := stored(t)
 	must.Equal(t, "digest", image.Root.Digest, "sha256:4813494d137e1631bba301d5acab6e7bb7aa74ce1185d456565ef51d737677b2")
-	must.Equal(t, "image", must.Get(s.Ensure(t.Context(), Default, io.Discard)), image)
+	must.Equal(t, "image", must.Get(s.Ensure(t.Context(), Default, io.Discard)).Root, image.Root)
 	must.Do(t, s.Verify(image))
 
 	must.Do(t, os.Chmod(s.Path(image.Root), 0o600))
