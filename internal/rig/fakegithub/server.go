@@ -61,6 +61,8 @@ type Server struct {
 	checks     []*Check
 	requests   []string
 	violations []string
+
+	registrations []registration
 }
 
 var sharedKey = sync.OnceValues(func() (*rsa.PrivateKey, error) { return rsa.GenerateKey(rand.Reader, 2048) })
@@ -84,7 +86,10 @@ func Start(dir string) (*Server, error) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /{owner}/{repo}/info/refs", s.serveGit)
 	mux.HandleFunc("POST /{owner}/{repo}/git-upload-pack", s.serveGit)
+	mux.HandleFunc("POST /settings/apps/new", s.registerApp)
+	mux.HandleFunc("POST /organizations/{org}/settings/apps/new", s.registerApp)
 	api := http.NewServeMux()
+	api.Handle("POST /app-manifests/{code}/conversions", s.api(s.convertManifest))
 	for pattern, handle := range map[string]apiHandler{
 		"GET /app": s.getApp,
 		"POST /app/installations/{installation_id}/access_tokens": s.createToken,
