@@ -9,6 +9,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/source"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
@@ -76,7 +77,7 @@ func (s *Service) source(ctx context.Context, l store.Lease, w io.Writer) error 
 	if err != nil {
 		return err
 	}
-	return s.mirrors.Of(job.RepositoryID).Pack(ctx, job.HeadSHA, w)
+	return s.mirrors.Of(job.RepositoryID).Pack(ctx, source.Want{Commit: job.HeadSHA, Merge: job.Plan.Merge, Depth: job.Plan.Work.Checkout.Depth}, w)
 }
 
 func (s *Service) events(ctx context.Context, l store.Lease, events ...event.Event) error {

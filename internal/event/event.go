@@ -1,7 +1,7 @@
 // Package event is the one typed stream that a job emits. Reports, Checks and
 // logs are all derived from it. It imports nothing else of Firebreak's.
 //
-// The host writes every event. Only Output, Console and a step's exit status
+// The host writes every event. Only Output, Console, Blob and a step's exit status
 // carry what the guest said, and those are data: nothing parses them for commands.
 package event
 
@@ -14,9 +14,12 @@ type Event struct {
 	Machine      *Machine      `json:"machine,omitempty"`
 	Phase        *Phase        `json:"phase,omitempty"`
 	StepStarted  *StepStarted  `json:"step_started,omitempty"`
+	StepSkipped  *StepSkipped  `json:"step_skipped,omitempty"`
 	StepFinished *StepFinished `json:"step_finished,omitempty"`
 	Output       *Output       `json:"output,omitempty"`
 	Console      *Console      `json:"console,omitempty"`
+	Blob         *Blob         `json:"blob,omitempty"`
+	Collected    *Collected    `json:"collected,omitempty"`
 	Lookup       *Lookup       `json:"lookup,omitempty"`
 	Connection   *Connection   `json:"connection,omitempty"`
 	Closed       *Closed       `json:"closed,omitempty"`
@@ -56,6 +59,7 @@ const (
 	PhaseAttach   PhaseName = "attach"
 	PhaseCheckout PhaseName = "checkout"
 	PhaseSteps    PhaseName = "steps"
+	PhaseCollect  PhaseName = "collect"
 	PhaseDestroy  PhaseName = "destroy"
 	// PhaseTotal is all of a local run.
 	PhaseTotal PhaseName = "total"
@@ -73,10 +77,17 @@ type StepStarted struct {
 	Name  string `json:"name"`
 }
 
+// StepSkipped reports that a step's "when" kept it from running.
+type StepSkipped struct {
+	Index int `json:"index"`
+}
+
 // StepFinished reports the exit status that the guest gave for a step.
 type StepFinished struct {
 	Index    int `json:"index"`
 	ExitCode int `json:"exit_code"`
+	// TimedOut says that the step outlasted its own time limit, by the host's clock. ExitCode then means nothing.
+	TimedOut bool `json:"timed_out,omitempty"`
 }
 
 // Output is a piece of what a step wrote.
@@ -89,6 +100,37 @@ type Output struct {
 type Console struct {
 	Data []byte `json:"data"`
 }
+
+// BlobKind names a set of files that is collected after the last step.
+type BlobKind string
+
+// The kinds.
+const (
+	Artifacts BlobKind = "artifacts"
+	JUnit     BlobKind = "junit"
+)
+
+// Blob is a piece of what the guest sent as a tar stream. A Collected follows the last piece.
+type Blob struct {
+	Kind BlobKind `json:"kind"`
+	Data []byte   `json:"data"`
+}
+
+// Collected ends a blob.
+type Collected struct {
+	Kind BlobKind `json:"kind"`
+	// Size and SHA256 are the host's own measure, and are set only for a blob that is whole.
+	Size   int64  `json:"size"`
+	SHA256 string `json:"sha256,omitempty"`
+	// Files, and which of the job's patterns are Unmatched, are the guest's word.
+	Files     int      `json:"files"`
+	Unmatched []string `json:"unmatched,omitempty"`
+	// Error says why files that matched were not kept.
+	Error string `json:"error,omitempty"`
+}
+
+// Kept reports whether there is a blob to keep.
+func (c Collected) Kept() bool { return c.SHA256 != "" }
 
 // Limit reports that a job reached one of the operator's limits.
 type Limit struct {

@@ -1,7 +1,8 @@
-// Package joblog keeps the event stream of one attempt at a job, in three files.
+// Package joblog keeps the event stream of one attempt at a job, in a few files.
 //
 // What the job wrote goes into "log" and its console into "console", as raw
-// bytes. Every other event is a line of "events.jsonl", so nothing that a job
+// bytes, and collected files into a blob of each kind. Every other event is
+// a line of "events.jsonl", so nothing that a job
 // prints can pass for one. Readers use the files, and so never hold up a job.
 package joblog
 
@@ -44,6 +45,7 @@ func (d Dir) Events() string { return string(d) + "/events.jsonl" }
 type Writer struct {
 	mu                   sync.Mutex
 	log, console, events *os.File
+	blobs                map[event.BlobKind]*Blob
 	limit, logged        units.Size
 	cut, midLine         bool
 }
@@ -53,7 +55,7 @@ func (d Dir) Create(limit units.Size) (*Writer, error) {
 	if err := os.MkdirAll(string(d), 0o700); err != nil {
 		return nil, err
 	}
-	w := &Writer{limit: limit}
+	w := &Writer{limit: limit, blobs: map[event.BlobKind]*Blob{event.Artifacts: {Path: d.Artifacts()}, event.JUnit: {Path: d.JUnit()}}}
 	for path, file := range map[string]**os.File{d.Log(): &w.log, d.Console(): &w.console, d.Events(): &w.events} {
 		var err error
 		if *file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600); err != nil {
@@ -74,6 +76,8 @@ func (w *Writer) Append(e event.Event) error {
 	case e.Console != nil:
 		_, err := w.console.Write(e.Console.Data)
 		return err
+	case e.Blob != nil || e.Collected != nil:
+		return w.appendBlob(e)
 	case e.StepStarted != nil:
 		return errors.Join(w.appendEvent(e), w.appendLog(e, w.ownLine("==> "+e.StepStarted.Name)))
 	default:
@@ -112,6 +116,9 @@ func (w *Writer) ownLine(line string) []byte {
 func (w *Writer) Close() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	for _, b := range w.blobs {
+		b.Discard()
+	}
 	var err error
 	for _, f := range []*os.File{w.log, w.console, w.events} {
 		err = errors.Join(err, f.Sync(), f.Close())

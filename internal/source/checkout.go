@@ -23,6 +23,8 @@ import (
 type Checkout struct {
 	// Commit and Branch are empty unless the folder is the root of a repository that has them.
 	Commit, Branch string
+	// Depth is as in Want.
+	Depth int
 
 	dir   string
 	limit units.Size
@@ -117,10 +119,12 @@ func (c *Checkout) list(ctx context.Context, sub string, options ...string) erro
 	return nil
 }
 
-// Pack writes the objects of Commit, without its history.
+// Pack writes the objects of Commit, with Depth commits of history.
 func (c *Checkout) Pack(ctx context.Context, w io.Writer) error {
-	args, stdin := packCommit(c.Commit)
-	return c.git(ctx, c.dir, stdin, &limitWriter{w: w, limit: c.limit}, args...)
+	git := history(func(stdin string, stdout io.Writer, args ...string) error {
+		return c.git(ctx, c.dir, stdin, stdout, args...)
+	})
+	return git.pack(Want{Commit: c.Commit, Depth: c.Depth}, &limitWriter{w: w, limit: c.limit})
 }
 
 // Files writes a tar archive of the files. Links stay links, and nothing outside the folder is read.
@@ -193,7 +197,7 @@ func (c *Checkout) output(ctx context.Context, dir string, args ...string) (stri
 func (c *Checkout) git(ctx context.Context, dir, stdin string, stdout io.Writer, args ...string) error {
 	cmd := exec.CommandContext(ctx, "git", slices.Concat(inert, args)...)
 	cmd.Dir, cmd.Stdin = dir, strings.NewReader(stdin)
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + c.home, "GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL="}
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + c.home, "GIT_NO_LAZY_FETCH=1", "GIT_NO_REPLACE_OBJECTS=1", "GIT_ALLOW_PROTOCOL="}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: c.owner, Setpgid: true}
 	return runGit(cmd, args[0], stdout, cmd.Run)
 }

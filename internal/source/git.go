@@ -28,11 +28,6 @@ var commitPattern = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
 // inert keeps git from running a program or reaching a server that a repository's own settings name.
 var inert = []string{"-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null", "-c", "protocol.allow=never"}
 
-// packCommit gives "git pack-objects" one commit without its history.
-func packCommit(commit string) (args []string, stdin string) {
-	return []string{"pack-objects", "--quiet", "--revs", "--stdout", "--delta-base-offset"}, "--shallow " + commit + "\n" + commit + "\n"
-}
-
 // runGit runs cmd through start, and puts the end of what git said into any error.
 func runGit(cmd *exec.Cmd, name string, stdout io.Writer, start func() error) error {
 	var stderr bytes.Buffer

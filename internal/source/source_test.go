@@ -89,7 +89,7 @@ func TestA21HostileRepositoryStaysObjects(t *testing.T) {
 
 	// The guest gets this commit, and nothing of the other one that the mirror holds.
 	var pack bytes.Buffer
-	must.Do(t, mirror.Pack(t.Context(), pr.HeadSHA, &pack))
+	must.Do(t, mirror.Pack(t.Context(), Want{Commit: pr.HeadSHA}, &pack))
 	objects := shell(t, t.TempDir(), "git init -q --bare; git index-pack --stdin; git cat-file --batch-all-objects --batch", &pack)
 	must.Contain(t, objects, pr.HeadSHA+" commit", "filter=hostile")
 	must.Lack(t, objects, parent+" commit", "history")

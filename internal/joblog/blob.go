@@ -1,0 +1,78 @@
+package joblog
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/firebreak-ci/firebreak/internal/event"
+)
+
+// partial ends the name of a blob until it is known to be whole.
+const partial = ".part"
+
+// Artifacts returns the path of the job's artifacts: a tar stream as the guest
+// sent it, and so hostile. The file is absent if there is none, or it is not whole.
+func (d Dir) Artifacts() string { return d.blob(event.Artifacts) }
+
+// JUnit is like Artifacts, for the job's JUnit files.
+func (d Dir) JUnit() string { return d.blob(event.JUnit) }
+
+func (d Dir) blob(kind event.BlobKind) string { return string(d) + "/" + string(kind) + ".tar" }
+
+// Blob receives one blob. Its path appears only once it is whole.
+type Blob struct {
+	Path string
+
+	file *os.File
+	size int64
+}
+
+// Append takes the next piece.
+func (b *Blob) Append(data []byte) (err error) {
+	if b.file == nil {
+		if b.file, err = os.OpenFile(b.Path+partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+			return err
+		}
+	}
+	n, err := b.file.Write(data)
+	b.size += int64(n)
+	return err
+}
+
+// End gives the blob its name if c says that it is to be kept, and otherwise removes it.
+func (b *Blob) End(c event.Collected) error {
+	defer b.Discard()
+	switch {
+	case !c.Kept():
+		return nil
+	case b.file == nil || b.size != c.Size:
+		return fmt.Errorf("%d of the %d bytes of the %s arrived", b.size, c.Size, c.Kind)
+	}
+	if err := b.file.Sync(); err != nil {
+		return err
+	}
+	return os.Rename(b.Path+partial, b.Path)
+}
+
+// Discard removes what has arrived of a blob that has not ended.
+func (b *Blob) Discard() {
+	if b.file != nil {
+		_, _ = b.file.Close(), os.Remove(b.Path+partial)
+		b.file, b.size = nil, 0
+	}
+}
+
+func (w *Writer) appendBlob(e event.Event) error {
+	switch {
+	case e.Blob != nil && w.blobs[e.Blob.Kind] != nil:
+		return w.blobs[e.Blob.Kind].Append(e.Blob.Data)
+	case e.Collected != nil && w.blobs[e.Collected.Kind] != nil:
+		if err := w.blobs[e.Collected.Kind].End(*e.Collected); err != nil {
+			return err
+		}
+		return w.appendEvent(e)
+	default:
+		return errors.New("a blob of an unknown kind")
+	}
+}
