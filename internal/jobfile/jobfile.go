@@ -26,13 +26,21 @@ const (
 
 // File is a parsed job file.
 type File struct {
+	// Jobs has one Job for each cell of a matrix. Each comes after all that it needs.
 	Jobs     []Job
 	Warnings []yamlfile.Problem
+	// Digest is the SHA-256 of the file's bytes, in hex.
+	Digest string
 }
 
-// Job is one entry under "jobs". Its Key names its Check.
+// Job is one entry under "jobs", or one cell of its matrix.
 type Job struct {
-	Key    string
+	Key string
+	// Name names the Check: the Key, or for a cell "Key (v1, v2)". It is unique in the file.
+	Name string
+	// Needs holds keys, and stands for all their cells.
+	Needs  []string
+	On     On
 	Work   Work
 	Rights Rights
 }
@@ -103,14 +111,25 @@ type Limits struct {
 	Jobs int
 }
 
-// Job returns the job with this key.
-func (f *File) Job(key string) (Job, bool) {
+// Job returns the job with this Name.
+func (f *File) Job(name string) (Job, bool) {
 	for _, j := range f.Jobs {
-		if j.Key == key {
+		if j.Name == name {
 			return j, true
 		}
 	}
 	return Job{}, false
+}
+
+// Cells returns the jobs that one key expands to.
+func (f *File) Cells(key string) []Job {
+	var cells []Job
+	for _, j := range f.Jobs {
+		if j.Key == key {
+			cells = append(cells, j)
+		}
+	}
+	return cells
 }
 
 // Reader returns at most limit bytes of a file at a repository's root, or fs.ErrNotExist.

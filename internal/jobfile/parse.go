@@ -1,12 +1,14 @@
 package jobfile
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/firebreak-ci/firebreak/images"
 	"github.com/firebreak-ci/firebreak/internal/policy"
-	"github.com/firebreak-ci/firebreak/internal/text"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
 )
@@ -22,10 +24,12 @@ const (
 	maxSteps    = 256
 	maxRules    = 1024
 	maxStepName = 80
+	maxWarnings = 100
 	// maxEnvValue is just under what Linux passes to a program in one variable.
 	maxEnvValue = 120 * units.KiB
 
 	unsupported = "is not supported by this version of Firebreak; remove it"
+	timeoutHint = `is from GitHub Actions; write "timeout: 15m"`
 	imageHint   = `is from GitHub Actions; every job gets its own VM, and "image" says what is in it`
 )
 
@@ -35,24 +39,28 @@ var (
 	userPattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}$`)
 
 	fileHints = yamlfile.Hints{
-		"on":    unsupported + ": every job runs for every pull request",
-		"steps": `belongs to a job; put it under "jobs:" and the job's name`,
-		"env":   "belongs to a job; to share it between jobs, use an anchor",
+		"steps":       `belongs to a job; put it under "jobs:" and the job's name`,
+		"env":         "belongs to a job; to share it between jobs, use an anchor",
+		"name":        "is from GitHub Actions; each Check is named after its job, so remove it",
+		"true":        `is what some YAML tools make of "on"; write "on", in quotes`,
+		"permissions": "is from GitHub Actions; a job gets no token, so remove it",
+		"concurrency": "is from GitHub Actions; a newer push already cancels the older run, so remove it",
 	}
 	jobHints = yamlfile.Hints{
-		"cache": unsupported, "artifacts": unsupported, "on": unsupported, "matrix": unsupported,
-		"needs": unsupported, "services": unsupported, "checkout": unsupported,
+		"cache": unsupported, "services": unsupported,
 		"runs-on": imageHint, "container": imageHint,
-		"timeout-minutes": `is from GitHub Actions; write "timeout: 15m"`,
-		"name":            "is not needed: a job and its Check are named after the job's key",
-		"run":             `belongs to a step; write "steps:" and under it "- run: ..."`,
-		"allow":           `belongs under "egress:"; indent it further`,
-		"network":         `belongs to a step; a job with no "egress" has no network`,
-	}
-	stepHints = yamlfile.Hints{
-		"uses":   `is from GitHub Actions; steps here are commands ("run"), and the source is already checked out`,
-		"script": `is called "run"`, "command": `is called "run"`,
-		"timeout": unsupported + ", or set it on the job",
+		"timeout-minutes":   timeoutHint,
+		"strategy":          `is from GitHub Actions; put "matrix" directly under the job`,
+		"if":                `is from GitHub Actions; "on" says when a job runs`,
+		"continue-on-error": "is from GitHub Actions; to let a job fail, do not make its Check a required one",
+		"fetch-depth":       `is from GitHub Actions; write "checkout: {depth: 50}", or "depth: all" for the whole history`,
+		"working-directory": `is from GitHub Actions; give each step a "dir"`,
+		"include":           `belongs under "matrix:"; indent it further`,
+		"exclude":           `belongs under "matrix:"; indent it further`,
+		"name":              "is not needed: a job and its Check are named after the job's key",
+		"run":               `belongs to a step; write "steps:" and under it "- run: ..."`,
+		"allow":             `belongs under "egress:"; indent it further`,
+		"network":           `belongs to a step; a job with no "egress" has no network`,
 	}
 	ruleHints = yamlfile.Hints{
 		"methods": unsupported + ", knowing that the rule then allows every request to the host",
@@ -70,60 +78,144 @@ func Parse(name string, data []byte, limits Limits) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{}
-	known := doc.Root().Fields(yamlfile.Fields{"jobs": func(v yamlfile.Value) { f.readJobs(v, limits.Jobs) }}, fileHints)
-	if known && len(f.Jobs) == 0 && doc.Err() == nil {
+	p := &parser{limit: limits.Jobs, left: maxExpanded}
+	var on On
+	known := doc.Root().Fields(yamlfile.Fields{
+		"jobs": p.readJobs,
+		"on":   func(v yamlfile.Value) { on = p.readOn(v) },
+	}, fileHints)
+	if known && len(p.entries) == 0 && doc.Err() == nil {
 		doc.Root().Fail(`there are no jobs; the least is "jobs: {test: {steps: [{run: make test}]}}"`)
 	}
+	for _, e := range p.entries {
+		for i := range e.cells {
+			if !e.hasOn {
+				e.cells[i].On = on
+			}
+		}
+	}
+	jobs := inOrder(p.entries)
 	if err := doc.Err(); err != nil {
 		return nil, err
 	}
-	return f, nil
+	return &File{Jobs: jobs, Warnings: p.warnings, Digest: fmt.Sprintf("%x", sha256.Sum256(data))}, nil
 }
 
-func (f *File) readJobs(v yamlfile.Value, limit int) {
-	entries := v.Entries()
-	if len(entries) > limit {
-		entries[limit].Key.Fail(fmt.Sprintf("a commit may have %d jobs (limits.jobs_per_commit); merge some", limit))
+// parser holds what is counted or gathered over the whole file.
+type parser struct {
+	entries  []entry
+	warnings []yamlfile.Problem
+	// jobs counts cells, up to limit.
+	jobs, limit int
+	patterns    int
+	// left is what remains of maxExpanded.
+	left units.Size
+}
+
+func (p *parser) warn(v yamlfile.Value, message string) {
+	if len(p.warnings) == maxWarnings {
 		return
+	}
+	if warning := v.Warning(message); !slices.Contains(p.warnings, warning) {
+		p.warnings = append(p.warnings, warning)
+	}
+}
+
+func (p *parser) readJobs(v yamlfile.Value) {
+	entries := v.Entries()
+	tooMany := fmt.Sprintf("a commit may have %d jobs, counting each cell of a matrix (limits.jobs_per_commit); merge some", p.limit)
+	if len(entries) > p.limit {
+		entries[p.limit].Key.Fail(tooMany)
+		return
+	}
+	keys := make([]string, len(entries))
+	for i, e := range entries {
+		keys[i] = e.Name
 	}
 	for _, e := range entries {
 		if !keyPattern.MatchString(e.Name) {
 			e.Key.Fail("a job's key is up to 64 letters, digits and underscores, with dots, hyphens or spaces between them; rename it")
 		}
-		f.Jobs = append(f.Jobs, f.readJob(e))
+		m := p.matrixOf(e)
+		if p.jobs += len(m.cells); p.jobs > p.limit {
+			e.Key.Fail(tooMany)
+			return
+		}
+		if p.entries = append(p.entries, p.readJob(e, m, keys)); p.left < 0 {
+			e.Key.Fail(fmt.Sprintf("with every cell written out, the jobs take more than %s; move long scripts and values into files", maxExpanded))
+			return
+		}
 	}
 }
 
-func (f *File) readJob(e yamlfile.Entry) Job {
-	job := Job{Key: e.Name}
+// matrixOf reads a job's matrix ahead of the keys that refer to it.
+func (p *parser) matrixOf(job yamlfile.Entry) *matrix {
+	m := &matrix{cells: []cell{{}}}
+	for _, e := range job.Value.Entries() {
+		switch e.Name {
+		case "matrix":
+			m = readMatrix(e.Value, p.limit)
+			m.checkNames(job.Name)
+			return m
+		case "strategy":
+			m.broken = true
+		}
+	}
+	return m
+}
+
+func (p *parser) readJob(e yamlfile.Entry, m *matrix, keys []string) entry {
+	job, read := Job{Key: e.Name}, entry{key: e.Name}
 	hasSteps := false
 	known := e.Value.Fields(yamlfile.Fields{
-		"image":   func(v yamlfile.Value) { job.Rights.Image, _ = yamlfile.Parse(v, parseImage) },
-		"cpus":    func(v yamlfile.Value) { job.Rights.CPUs = v.Int(1, MaxCPUs) },
-		"memory":  func(v yamlfile.Value) { job.Rights.Memory = v.Size(MinMemory) },
-		"disk":    func(v yamlfile.Value) { job.Rights.Disk = v.Size(MinDisk) },
-		"timeout": func(v yamlfile.Value) { job.Rights.Timeout = v.Duration() },
-		"egress":  func(v yamlfile.Value) { job.Rights.Egress = f.readEgress(v) },
-		"env":     func(v yamlfile.Value) { job.Work.Env = readEnv(v) },
-		"user":    func(v yamlfile.Value) { job.Work.User, _ = yamlfile.Parse(v, parseUser) },
+		"matrix":    func(yamlfile.Value) {},
+		"on":        func(v yamlfile.Value) { job.On, read.hasOn = p.readOn(v), true },
+		"needs":     func(v yamlfile.Value) { read.needs = readNeeds(v, e.Name, keys) },
+		"image":     func(v yamlfile.Value) { job.Rights.Image = readImage(v, m) },
+		"cpus":      func(v yamlfile.Value) { job.Rights.CPUs = v.Int(1, MaxCPUs) },
+		"memory":    func(v yamlfile.Value) { job.Rights.Memory = v.Size(MinMemory) },
+		"disk":      func(v yamlfile.Value) { job.Rights.Disk = v.Size(MinDisk) },
+		"timeout":   func(v yamlfile.Value) { job.Rights.Timeout = v.Duration() },
+		"egress":    func(v yamlfile.Value) { job.Rights.Egress = p.readEgress(v) },
+		"env":       func(v yamlfile.Value) { job.Work.Env = readEnv(v, m) },
+		"user":      func(v yamlfile.Value) { job.Work.User, _ = yamlfile.Parse(v, parseUser) },
+		"checkout":  func(v yamlfile.Value) { job.Work.Checkout = readCheckout(v) },
+		"artifacts": func(v yamlfile.Value) { job.Work.Artifacts = readGlobs(v) },
+		"junit":     func(v yamlfile.Value) { job.Work.JUnit = readGlobs(v) },
 		"steps": func(v yamlfile.Value) {
-			job.Work.Steps = readSteps(v)
+			job.Work.Steps = p.readSteps(v, m)
 			hasSteps = len(job.Work.Steps) > 0 || v.IsMap()
 		},
 	}, jobHints)
 	if known && !hasSteps {
 		e.Key.Fail(fmt.Sprintf(`job %q has no steps; add "steps:" and under it "- run: ..."`, e.Name))
 	}
-	return job
+	for _, n := range read.needs {
+		job.Needs = append(job.Needs, n.key)
+	}
+	for _, c := range m.cells {
+		if p.left >= 0 {
+			read.cells = append(read.cells, c.job(job, &p.left))
+		}
+	}
+	return read
 }
 
-func parseImage(s string) (string, error) {
-	if s != "default" {
-		return "", fmt.Errorf(`there is no image %q; this version of Firebreak has only "default"`, s)
+func readImage(v yamlfile.Value, m *matrix) string {
+	image, ok := yamlfile.Parse(v, asTyped)
+	if !ok || !m.checkTemplate(v, image, units.KiB) || m.broken {
+		return ""
 	}
-	return s, nil
+	for _, c := range m.cells {
+		if err := images.CheckName(c.fill(image)); err != nil {
+			v.Fail("image: " + err.Error())
+			break
+		}
+	}
+	return image
 }
+
+func asTyped(s string) (string, error) { return s, nil }
 
 func parseUser(s string) (string, error) {
 	if !userPattern.MatchString(s) {
@@ -132,7 +224,7 @@ func parseUser(s string) (string, error) {
 	return s, nil
 }
 
-func (f *File) readEgress(v yamlfile.Value) policy.Policy {
+func (p *parser) readEgress(v yamlfile.Value) policy.Policy {
 	if !v.IsMap() && !v.IsNull() {
 		v.Fail(`egress holds "allow:" and under it the list of hosts; leave egress out for no network`)
 		return nil
@@ -142,7 +234,7 @@ func (f *File) readEgress(v yamlfile.Value) policy.Policy {
 		if rule, ok := yamlfile.Parse(v, policy.ParseRule); ok {
 			rules = append(rules, rule)
 			if warning := rule.Warning(); warning != "" {
-				f.Warnings = append(f.Warnings, v.Warning(warning))
+				p.warn(v, warning)
 			}
 		}
 	}
@@ -162,7 +254,7 @@ func (f *File) readEgress(v yamlfile.Value) policy.Policy {
 	return rules
 }
 
-func readEnv(v yamlfile.Value) map[string]string {
+func readEnv(v yamlfile.Value, m *matrix) map[string]string {
 	var env map[string]string
 	for _, e := range v.Entries() {
 		value := e.Value.Text()
@@ -171,8 +263,8 @@ func readEnv(v yamlfile.Value) map[string]string {
 			e.Key.Fail(fmt.Sprintf("%q is not a variable's name; use letters, digits and underscores, and write NAME: value", e.Name))
 		case strings.HasPrefix(e.Name, "FIREBREAK_"):
 			e.Key.Fail("Firebreak sets the variables that start with FIREBREAK_; choose another name")
-		case units.Size(len(value)) > maxEnvValue:
-			e.Value.Fail(fmt.Sprintf("a variable holds at most %s; put this in a file", maxEnvValue))
+		case !m.checkTemplate(e.Value, value, maxEnvValue):
+			continue
 		}
 		if env == nil {
 			env = map[string]string{}
@@ -180,58 +272,4 @@ func readEnv(v yamlfile.Value) map[string]string {
 		env[e.Name] = value
 	}
 	return env
-}
-
-func readSteps(v yamlfile.Value) []Step {
-	var steps []Step
-	offline := false
-	for i, item := range v.List() {
-		if i == maxSteps {
-			item.Fail(fmt.Sprintf("a job may have %d steps; merge some", maxSteps))
-			break
-		}
-		step := readStep(item, offline)
-		offline = offline || step.Offline
-		steps = append(steps, step)
-	}
-	return steps
-}
-
-func readStep(item yamlfile.Value, alreadyOffline bool) Step {
-	var step Step
-	if !item.IsMap() {
-		item.Fail(`a step is written "- run: COMMAND"`)
-		return step
-	}
-	hasRun := false
-	known := item.Fields(yamlfile.Fields{
-		"name": func(v yamlfile.Value) { step.Name = v.Text() },
-		"env":  func(v yamlfile.Value) { step.Env = readEnv(v) },
-		"user": func(v yamlfile.Value) { step.User, _ = yamlfile.Parse(v, parseUser) },
-		"run": func(v yamlfile.Value) {
-			var read bool
-			step.Run, read = yamlfile.Parse(v, func(s string) (string, error) { return s, nil })
-			hasRun = !read || strings.TrimSpace(step.Run) != ""
-		},
-		"network": func(v yamlfile.Value) {
-			on, ok := yamlfile.Parse(v, yamlfile.ParseBool)
-			step.Offline = ok && !on
-			if on && alreadyOffline {
-				v.Fail("an earlier step turned the network off, and that holds for the rest of the job; move this step before it")
-			}
-		},
-	}, stepHints)
-	if known && !hasRun {
-		item.Fail(`this step has no command; add "run: COMMAND" to it, without a dash of its own`)
-	}
-	step.Name = StepName(step.Name, step.Run)
-	return step
-}
-
-// StepName returns name, or else the first line of command, short and safe to show.
-func StepName(name, command string) string {
-	if name = strings.TrimSpace(name); name == "" {
-		name, _, _ = strings.Cut(strings.TrimSpace(command), "\n")
-	}
-	return text.Head(text.Line(name), maxStepName)
 }

@@ -9,6 +9,9 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
+// maxSuggestion keeps long names out of a comparison that takes quadratic time.
+const maxSuggestion = 256
+
 // Entry is one key of a mapping, with its value.
 type Entry struct {
 	Name       string
@@ -70,13 +73,29 @@ func (v Value) Fields(fields Fields, hints Hints) bool {
 			read(e.Value)
 		} else if !strings.HasPrefix(e.Name, "x-") {
 			known = false
-			e.Key.Fail(unknownKey(e.Name, slices.Sorted(maps.Keys(fields)), hints))
+			e.Key.Fail(unknown("key", "the keys at this indentation", e.Name, slices.Sorted(maps.Keys(fields)), hints))
 		}
 	}
 	return known
 }
 
-func unknownKey(name string, known []string, hints Hints) string {
+// OneOf reads a scalar that must be among known. The noun says what those are.
+func OneOf[T ~string](v Value, noun string, known []T, hints Hints) (T, bool) {
+	s, ok := v.scalar()
+	if !ok || slices.Contains(known, T(s)) {
+		return T(s), ok
+	}
+	if !v.file.full() {
+		names := make([]string, len(known))
+		for i, k := range known {
+			names[i] = string(k)
+		}
+		v.Fail(unknown(noun, "the "+noun+"s", s, names, hints))
+	}
+	return "", false
+}
+
+func unknown(noun, all, name string, known []string, hints Hints) string {
 	if hint, ok := hints[name]; ok {
 		return fmt.Sprintf("%q %s", name, hint)
 	}
@@ -85,7 +104,7 @@ func unknownKey(name string, known []string, hints Hints) string {
 	}
 	best, distance := "", min(3, len(name)/2+1)
 	for _, k := range known {
-		if len(name) > len(k)+distance {
+		if len(name) > len(k)+distance || len(k) > min(len(name)+distance, maxSuggestion) {
 			continue
 		}
 		if d := levenshtein.ComputeDistance(strings.ToLower(name), k); d < distance {
@@ -93,7 +112,7 @@ func unknownKey(name string, known []string, hints Hints) string {
 		}
 	}
 	if best != "" {
-		return fmt.Sprintf("unknown key %q; did you mean %q?", name, best)
+		return fmt.Sprintf("unknown %s %q; did you mean %q?", noun, name, best)
 	}
-	return fmt.Sprintf("unknown key %q; the keys at this indentation are %s", name, strings.Join(known, ", "))
+	return fmt.Sprintf("unknown %s %q; %s are %s", noun, name, all, strings.Join(known, ", "))
 }

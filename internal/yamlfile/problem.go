@@ -64,8 +64,10 @@ func (f *File) problem(line, column int, message string) Problem {
 	}
 }
 
+func (f *File) full() bool { return len(f.problems) == maxProblems }
+
 func (f *File) add(line, column int, message string) {
-	if len(f.problems) == maxProblems {
+	if f.full() {
 		return
 	}
 	// A mistake under an anchor is met once for each alias.

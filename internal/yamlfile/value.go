@@ -92,14 +92,17 @@ func Parse[T any](v Value, parse func(string) (T, error)) (result T, ok bool) {
 
 // Int returns a whole number within the bounds.
 func (v Value) Int(least, most int) int {
-	n, _ := Parse(v, func(s string) (int, error) {
-		n, err := strconv.Atoi(strings.TrimSuffix(strings.TrimSpace(s), ".0"))
-		if err != nil || n < least || n > most {
-			return 0, fmt.Errorf("%q must be a whole number from %d to %d", s, least, most)
-		}
-		return n, nil
-	})
+	n, _ := Parse(v, func(s string) (int, error) { return ParseInt(s, least, most) })
 	return n
+}
+
+// ParseInt is Int for use with Parse.
+func ParseInt(s string, least, most int) (int, error) {
+	n, err := strconv.Atoi(strings.TrimSuffix(strings.TrimSpace(s), ".0"))
+	if err != nil || n < least || n > most {
+		return 0, fmt.Errorf("%q must be a whole number from %d to %d", s, least, most)
+	}
+	return n, nil
 }
 
 // Bool reads true and false, on and off, yes and no.
