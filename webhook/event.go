@@ -1,19 +1,20 @@
 package webhook
 
-import (
-	"encoding/json"
-	"errors"
-	"fmt"
-	"regexp"
-)
+import "time"
 
 // Event is what Firebreak reads of a payload. Fields that the payload lacks are zero.
+// At most one of the pointers is set, according to the event's name.
 type Event struct {
 	Action       string
 	Installation int64
 	Repository   Repository
-	// PullRequest is set for "pull_request" events alone.
+	Sender       User
+
 	PullRequest *PullRequest
+	Push        *Push
+	MergeGroup  *MergeGroup
+	// Check is set for "check_run" and "check_suite".
+	Check *Check
 }
 
 // Repository is the repository that an event is about. For a pull request it is the base.
@@ -23,62 +24,48 @@ type Repository struct {
 	DefaultBranch string `json:"default_branch"`
 }
 
+// User is an account. Only the ID identifies it: a login can change hands.
+type User struct {
+	ID    int64  `json:"id"`
+	Login string `json:"login"`
+}
+
 // PullRequest describes a pull request. Its author chooses both branch names.
 type PullRequest struct {
 	Number              int
 	HeadSHA, HeadBranch string
 	BaseSHA, BaseBranch string
 	// Fork is true if the head is in another repository, or in one that has been deleted.
-	Fork bool
+	Fork                  bool
+	Author                User
+	Draft, Closed, Merged bool
+	// BaseChanged tells an "edited" event that matters from one about the title or the text.
+	BaseChanged bool
+	Updated     time.Time
 }
 
-// The payload is decoded into these few fields. go-github's full types fail on
-// some real repositories, such as those with a multi-select property.
-type (
-	identified struct {
-		ID int64 `json:"id"`
-	}
-	side struct {
-		SHA  string     `json:"sha"`
-		Ref  string     `json:"ref"`
-		Repo identified `json:"repo"`
-	}
-	envelope struct {
-		Action       string     `json:"action"`
-		Installation identified `json:"installation"`
-		Repository   Repository `json:"repository"`
-		PullRequest  struct {
-			Number int  `json:"number"`
-			Head   side `json:"head"`
-			Base   side `json:"base"`
-		} `json:"pull_request"`
-	}
-)
+// Push is a change of a branch or a tag.
+type Push struct {
+	// Ref is the full name, such as refs/heads/main.
+	Ref string
+	// Before is empty for a new ref, and Commit for a deleted one. Commit is never a tag's own object.
+	Before, Commit string
+}
 
-var (
-	shaPattern        = regexp.MustCompile(`^[0-9a-f]{40}$`)
-	repositoryPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]*/\.*[A-Za-z0-9_-][A-Za-z0-9_.-]*$`)
-)
+// MergeGroup is a commit that the merge queue has made. Both refs are full names.
+type MergeGroup struct {
+	HeadSHA string `json:"head_sha"`
+	HeadRef string `json:"head_ref"`
+	BaseSHA string `json:"base_sha"`
+	BaseRef string `json:"base_ref"`
+}
 
-// Parse reads the payload of the named event. An event that it does not know is no error.
-func Parse(name string, payload []byte) (Event, error) {
-	var e envelope
-	err := json.Unmarshal(payload, &e)
-	// An unknown event may use one of these field names for something else.
-	if mismatch := new(json.UnmarshalTypeError); err != nil && (name == "pull_request" || !errors.As(err, &mismatch) || mismatch.Field == "") {
-		return Event{}, fmt.Errorf("the payload is not the JSON of a %s event: %w", name, err)
-	}
-	event := Event{Action: e.Action, Installation: e.Installation.ID, Repository: e.Repository}
-	if name != "pull_request" {
-		return event, nil
-	}
-	pr, repo := e.PullRequest, e.Repository
-	if pr.Number <= 0 || !shaPattern.MatchString(pr.Head.SHA) || repo.ID <= 0 || !repositoryPattern.MatchString(repo.FullName) || repo.DefaultBranch == "" {
-		return Event{}, errors.New("the payload lacks a valid pull_request.number, pull_request.head.sha, or repository.id, full_name or default_branch")
-	}
-	event.PullRequest = &PullRequest{
-		Number: pr.Number, HeadSHA: pr.Head.SHA, HeadBranch: pr.Head.Ref, BaseSHA: pr.Base.SHA, BaseBranch: pr.Base.Ref,
-		Fork: pr.Head.Repo.ID != repo.ID,
-	}
-	return event, nil
+// Check is a check run, or a suite, which has no ExternalID. The pull requests
+// that GitHub lists with it are left out: for a fork's there are none.
+type Check struct {
+	App        int64
+	HeadSHA    string
+	ExternalID string
+	// Button is the identifier of the action that was requested.
+	Button string
 }

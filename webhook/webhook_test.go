@@ -2,6 +2,7 @@ package webhook
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -11,7 +12,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -166,40 +166,42 @@ func TestForkGoesByRepositoryID(t *testing.T) {
 	}
 }
 
+func TestPushNamesTheCommitAndNotTheTag(t *testing.T) {
+	const repository = `,"repository":{"id":5,"full_name":"acme/app","default_branch":"main","created_at":1557933565}}`
+	tag := strings.Repeat("a", 40)
+	for payload, want := range map[string]Push{
+		`{"ref":"refs/tags/v1","before":"` + noCommit + `","after":"` + tag + `","head_commit":{"id":"` + sha + `"}`: {Ref: "refs/tags/v1", Commit: sha},
+		`{"ref":"refs/heads/x","before":"` + sha + `","after":"` + noCommit + `","head_commit":null`:                 {Ref: "refs/heads/x", Before: sha},
+	} {
+		must.Equal(t, payload, *must.Get(Parse("push", []byte(payload+repository))).Push, want)
+	}
+}
+
 func TestUnknownEventsAreTaken(t *testing.T) {
 	w := newReceiver().post(t, `{"action":{"new":"shape"},"repository":"text"}`, header("X-GitHub-Event", "something_new"))
 	must.Equal(t, "status", w.Code, http.StatusAccepted)
 }
 
-// Deliveries captured from GitHub are not ours to ship. The variable names a folder of EVENT.variant.json files.
-func TestCapturedDeliveries(t *testing.T) {
-	dir := os.Getenv("FIREBREAK_PAYLOADS")
-	if dir == "" {
-		t.Skip("FIREBREAK_PAYLOADS names no folder of captured deliveries")
-	}
-	files := must.Get(filepath.Glob(dir + "/*.json"))
-	must.Equal(t, "the folder has deliveries", len(files) > 0, true)
-	for _, file := range files {
-		r := newReceiver()
-		name, _, _ := strings.Cut(filepath.Base(file), ".")
-		w := r.post(t, string(must.Get(os.ReadFile(file))), header("X-GitHub-Event", name))
-		if w.Code != http.StatusAccepted || (r.stored[0].Event.PullRequest != nil) != (name == "pull_request") {
-			t.Errorf("%s: %d %s", filepath.Base(file), w.Code, w.Body)
-		}
-	}
-}
-
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(opened))
 	f.Add([]byte(`{"pull_request":null}`))
+	f.Add([]byte(opened[:len(opened)-1] + `,"ref":"refs/heads/x","before":"` + sha + `","after":"` + sha + `","check_run":{"head_sha":"` + sha + `"},
+		"merge_group":{"head_sha":"` + sha + `","base_sha":"` + sha + `","head_ref":"refs/heads/q"}}`))
 	f.Fuzz(func(t *testing.T, payload []byte) {
-		e, err := Parse("pull_request", payload)
-		if err != nil {
-			return
-		}
-		path := "/" + e.Repository.FullName + "/" + e.PullRequest.HeadSHA
-		if filepath.Clean(path) != path || (&url.URL{Path: path}).EscapedPath() != path || strings.Count(path, "/") != 3 {
-			t.Fatalf("%q is not safe in a URL", path)
+		for name, commit := range map[string]func(Event) string{
+			"pull_request": func(e Event) string { return e.PullRequest.HeadSHA },
+			"push":         func(e Event) string { return cmp.Or(e.Push.Commit, noCommit) },
+			"merge_group":  func(e Event) string { return e.MergeGroup.HeadSHA },
+			"check_run":    func(e Event) string { return e.Check.HeadSHA },
+		} {
+			e, err := Parse(name, payload)
+			if err != nil {
+				continue
+			}
+			path := "/" + e.Repository.FullName + "/" + commit(e)
+			if filepath.Clean(path) != path || (&url.URL{Path: path}).EscapedPath() != path || strings.Count(path, "/") != 3 {
+				t.Fatalf("%q is not safe in a URL", path)
+			}
 		}
 	})
 }

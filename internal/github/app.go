@@ -1,4 +1,4 @@
-// Package github is Firebreak's side of a GitHub App: tokens and Checks.
+// Package github is Firebreak's side of a GitHub App: tokens, Checks, permissions and deliveries.
 package github
 
 import (
@@ -24,6 +24,8 @@ const tokenMargin = 30 * time.Minute
 
 // App is a GitHub App.
 type App struct {
+	Holds *Holds
+
 	id   int64
 	key  *rsa.PrivateKey
 	web  string
@@ -40,11 +42,18 @@ type Repository struct {
 	FullName         string
 }
 
+// ErrNoAccess reports an installation that is suspended or gone, or that lacks the repository or a permission.
+// ErrUninstalled is the kind of it that is for good.
+var (
+	ErrNoAccess    = errors.New("the App has no access")
+	ErrUninstalled = fmt.Errorf("%w, because it is no longer installed", ErrNoAccess)
+)
+
 type purpose int
 
 const (
 	readSource purpose = iota
-	writeChecks
+	callAPI
 )
 
 type tokenKey struct {
@@ -58,7 +67,7 @@ func NewApp(c config.GitHub) (*App, error) {
 	if err != nil {
 		return nil, fmt.Errorf("github.private_key_file: %w", err)
 	}
-	app := &App{id: c.AppID, web: c.URL, http: newTransport(), tokens: map[tokenKey]*gh.InstallationToken{}}
+	app := &App{Holds: &Holds{holds: map[int64]hold{}}, id: c.AppID, web: c.URL, http: newTransport(), tokens: map[tokenKey]*gh.InstallationToken{}}
 	if app.key, err = jwt.ParseRSAPrivateKeyFromPEM(config.TrimSecret(pem)); err != nil {
 		return nil, fmt.Errorf("github.private_key_file: %s holds no RSA private key; generate one on the App's settings page", c.PrivateKeyFile)
 	}
@@ -69,8 +78,11 @@ func NewApp(c config.GitHub) (*App, error) {
 // Source returns where git finds a repository, and a token that can only read that one.
 func (a *App) Source(ctx context.Context, r Repository) (cloneURL, token string, err error) {
 	token, err = a.token(ctx, r, readSource)
-	return a.web + "/" + r.FullName + ".git", token, err
+	return a.CloneURL(r), token, err
 }
+
+// CloneURL returns a repository's address, without credentials.
+func (a *App) CloneURL(r Repository) string { return a.web + "/" + r.FullName + ".git" }
 
 // Verify asks GitHub whether it knows this App by this key, and returns the App's name.
 func (a *App) Verify(ctx context.Context) (string, error) {
@@ -87,7 +99,7 @@ func (a *App) Forget(r Repository) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	delete(a.tokens, tokenKey{r.Installation, r.ID, readSource})
-	delete(a.tokens, tokenKey{r.Installation, r.ID, writeChecks})
+	delete(a.tokens, tokenKey{r.Installation, r.ID, callAPI})
 }
 
 func (a *App) token(ctx context.Context, r Repository, p purpose) (string, error) {
@@ -99,8 +111,8 @@ func (a *App) token(ctx context.Context, r Repository, p purpose) (string, error
 		return token.GetToken(), nil
 	}
 	permissions := &gh.InstallationPermissions{Contents: new("read")}
-	if p == writeChecks {
-		permissions = &gh.InstallationPermissions{Checks: new("write")}
+	if p == callAPI {
+		permissions = &gh.InstallationPermissions{Checks: new("write"), PullRequests: new("read"), Metadata: new("read")}
 	}
 	client, err := a.asApp()
 	if err != nil {
@@ -116,8 +128,15 @@ func (a *App) token(ctx context.Context, r Repository, p purpose) (string, error
 		Token     string       `json:"token"`
 		ExpiresAt gh.Timestamp `json:"expires_at"`
 	}
-	if _, err := client.Do(repeatable(ctx), request, &reply); err != nil {
-		return "", fmt.Errorf("get a token for %s (the App needs Contents: read and Checks: write there): %w", r.FullName, explainJWT(err))
+	_, err = client.Do(repeatable(ctx), request, &reply)
+	switch code := status(err); {
+	case code == http.StatusNotFound:
+		return "", fmt.Errorf("%s: %w", r.FullName, ErrUninstalled)
+	case code == http.StatusForbidden || code == http.StatusUnprocessableEntity:
+		// Not wrapped, so that no caller takes this status for that of its own request.
+		return "", fmt.Errorf("%s: %w (it needs Checks: write, Contents: read and Pull requests: read): %s", r.FullName, ErrNoAccess, err.Error())
+	case err != nil:
+		return "", fmt.Errorf("get a token for %s: %w", r.FullName, explainJWT(err))
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -131,21 +150,53 @@ func (a *App) asApp() (*gh.Client, error) {
 	signed, err := jwt.NewWithClaims(jwt.SigningMethodRS256, jwt.RegisteredClaims{
 		Issuer: strconv.FormatInt(a.id, 10), IssuedAt: jwt.NewNumericDate(now.Add(-time.Minute)), ExpiresAt: jwt.NewNumericDate(now.Add(9 * time.Minute)),
 	}).SignedString(a.key)
-	return a.client(signed), err
+	return a.client(signed, theApp), err
 }
 
 // client is made anew for each call, because go-github's remembers a rate limit for up to an hour too long.
-func (a *App) client(credential string) *gh.Client {
-	client := gh.NewClient(&http.Client{Transport: bearer{a.http, a.api, credential}})
+func (a *App) client(credential string, installation int64) *gh.Client {
+	client := gh.NewClient(&http.Client{Transport: bearer{a.http, a.api, credential, a.Holds, installation}})
 	client.BaseURL, client.UserAgent = a.api, "firebreak"
 	return client
 }
 
-func explainJWT(err error) error {
-	if status(err) == http.StatusUnauthorized {
-		return fmt.Errorf("%w; check github.app_id, github.private_key_file and this host's clock", err)
+func get[Reply any](ctx context.Context, a *App, r Repository, path string) (Reply, error) {
+	return call[Reply](repeatable(ctx), a, r, http.MethodGet, path, nil)
+}
+
+// call makes a request about a repository. Replies go into small types of our own, since go-github's fail on some real ones.
+func call[Reply any](ctx context.Context, a *App, r Repository, method, path string, body *Check) (reply Reply, err error) {
+	token, err := a.token(ctx, r, callAPI)
+	if err != nil {
+		return reply, err
 	}
-	return err
+	client, path := a.client(token, r.Installation), "repos/"+r.FullName+"/"+path
+	request, err := client.NewRequest(method, path, nil)
+	if body != nil {
+		request, err = client.NewRequest(method, path, body)
+	}
+	if err != nil {
+		return reply, err
+	}
+	_, err = client.Do(ctx, request, &reply)
+	switch status(err) {
+	case http.StatusUnauthorized, http.StatusForbidden:
+		a.Forget(r) // asking for a new token shows whether the App still has access
+	case http.StatusUnprocessableEntity:
+		err = fmt.Errorf("%w: %w", ErrRejected, err)
+	}
+	return reply, err
+}
+
+func explainJWT(err error) error {
+	refused := new(gh.ErrorResponse)
+	if status(err) != http.StatusUnauthorized || !errors.As(err, &refused) {
+		return err
+	}
+	if theirs, badDate := http.ParseTime(refused.Response.Header.Get("Date")); badDate == nil && time.Since(theirs).Abs() > time.Minute {
+		return fmt.Errorf("%w; this host's clock is %s away from GitHub's: set it right", err, time.Since(theirs).Abs().Round(time.Second))
+	}
+	return fmt.Errorf("%w; check github.app_id and github.private_key_file", err)
 }
 
 func status(err error) int {

@@ -22,15 +22,17 @@ const (
 	Completed  Status = "completed"
 )
 
-// Conclusion is how a Check ended. Those that GitHub counts as passing without success are left out.
+// Conclusion is how a Check ended.
 type Conclusion string
 
-// The conclusions.
+// The conclusions. GitHub counts Skipped as a pass.
 const (
-	Success   Conclusion = "success"
-	Failure   Conclusion = "failure"
-	Cancelled Conclusion = "cancelled"
-	TimedOut  Conclusion = "timed_out"
+	Success        Conclusion = "success"
+	Failure        Conclusion = "failure"
+	Cancelled      Conclusion = "cancelled"
+	TimedOut       Conclusion = "timed_out"
+	Skipped        Conclusion = "skipped"
+	ActionRequired Conclusion = "action_required"
 )
 
 // Check is a check run as it is sent. go-github's own type cannot set the start time in an update.
@@ -43,7 +45,19 @@ type Check struct {
 	StartedAt   time.Time  `json:"started_at,omitzero"`
 	CompletedAt time.Time  `json:"completed_at,omitzero"`
 	Output      *Output    `json:"output,omitempty"`
+	// Buttons show on a completed Check. An empty list that is not nil takes them away.
+	Buttons []Button `json:"actions,omitzero"`
 }
+
+// Button is an action on a Check. The fields hold at most 20, 40 and 20 characters.
+type Button struct {
+	Label       string `json:"label"`
+	Description string `json:"description"`
+	Identifier  string `json:"identifier"`
+}
+
+// MaxAnnotations is how many one request may have. GitHub appends them to those that the Check has.
+const MaxAnnotations = 50
 
 // Output is what a Check shows.
 type Output struct {
@@ -53,7 +67,7 @@ type Output struct {
 	Annotations []*gh.CheckRunAnnotation `json:"annotations,omitempty"`
 }
 
-// Annotate marks a mistake in a file. GitHub adds annotations anew with each request that has them.
+// Annotate marks a mistake in a file.
 func (o *Output) Annotate(path string, line, column int, message string) {
 	o.Annotations = append(o.Annotations, &gh.CheckRunAnnotation{
 		Path: &path, StartLine: &line, EndLine: &line, StartColumn: &column, EndColumn: &column,
@@ -66,6 +80,9 @@ type Known struct {
 	ID         int64  `json:"id"`
 	ExternalID string `json:"external_id"`
 	Status     Status `json:"status"`
+	Output     struct {
+		Annotations int `json:"annotations_count"`
+	} `json:"output"`
 }
 
 // ErrRejected reports that GitHub will not take a Check as it is.
@@ -73,13 +90,20 @@ var ErrRejected = errors.New("GitHub rejected the Check")
 
 // CreateCheck is sent once. After an error the Check may exist all the same: ask FindCheck.
 func (a *App) CreateCheck(ctx context.Context, r Repository, c Check) (Known, error) {
-	return call[Check, Known](ctx, a, r, http.MethodPost, "check-runs", &c)
+	return call[Known](ctx, a, r, http.MethodPost, "check-runs", &c)
 }
 
-// UpdateCheck replaces a Check's state and output.
+// UpdateCheck replaces a Check's state and output. One with annotations is sent once: after an error, ask GetCheck.
 func (a *App) UpdateCheck(ctx context.Context, r Repository, id int64, c Check) (Known, error) {
-	c.HeadSHA = ""
-	return call[Check, Known](repeatable(ctx), a, r, http.MethodPatch, fmt.Sprintf("check-runs/%d", id), &c)
+	if c.HeadSHA = ""; c.Output == nil || len(c.Output.Annotations) == 0 {
+		ctx = repeatable(ctx)
+	}
+	return call[Known](ctx, a, r, http.MethodPatch, fmt.Sprint("check-runs/", id), &c)
+}
+
+// GetCheck returns what GitHub has of a Check.
+func (a *App) GetCheck(ctx context.Context, r Repository, id int64) (Known, error) {
+	return get[Known](ctx, a, r, fmt.Sprint("check-runs/", id))
 }
 
 // FindCheck looks for the Check with c's commit, name and external id. Its ID is 0 if there is none.
@@ -91,7 +115,7 @@ func (a *App) FindCheck(ctx context.Context, r Repository, c Check) (Known, erro
 	query := url.Values{"check_name": {c.Name}, "app_id": {strconv.FormatInt(a.id, 10)}, "filter": {"all"}, "per_page": {strconv.Itoa(perPage)}}
 	for page := 1; ; page++ {
 		query.Set("page", strconv.Itoa(page))
-		found, err := call[Check, list](repeatable(ctx), a, r, http.MethodGet, "commits/"+c.HeadSHA+"/check-runs?"+query.Encode(), nil)
+		found, err := get[list](ctx, a, r, "commits/"+c.HeadSHA+"/check-runs?"+query.Encode())
 		for _, run := range found.Runs {
 			if run.ExternalID == c.ExternalID {
 				return run, nil
@@ -101,27 +125,4 @@ func (a *App) FindCheck(ctx context.Context, r Repository, c Check) (Known, erro
 			return Known{}, err
 		}
 	}
-}
-
-func call[Body, Reply any](ctx context.Context, a *App, r Repository, method, path string, body *Body) (reply Reply, err error) {
-	token, err := a.token(ctx, r, writeChecks)
-	if err != nil {
-		return reply, err
-	}
-	client, path := a.client(token), "repos/"+r.FullName+"/"+path
-	request, err := client.NewRequest(method, path, nil)
-	if body != nil {
-		request, err = client.NewRequest(method, path, body)
-	}
-	if err != nil {
-		return reply, err
-	}
-	_, err = client.Do(ctx, request, &reply)
-	switch status(err) {
-	case http.StatusUnauthorized:
-		a.Forget(r)
-	case http.StatusUnprocessableEntity:
-		err = fmt.Errorf("%w: %w", ErrRejected, err)
-	}
-	return reply, err
 }

@@ -1,26 +1,16 @@
 package github
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
-	"strconv"
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
 )
 
 const requestTimeout = 30 * time.Second
-
-// RateLimited says how long GitHub wants to be left alone.
-type RateLimited struct{ Wait time.Duration }
-
-func (r RateLimited) Error() string {
-	return fmt.Sprintf("GitHub's rate limit holds for another %s", r.Wait)
-}
 
 type repeatableKey struct{}
 
@@ -40,7 +30,7 @@ func newTransport() http.RoundTripper {
 	client.HTTPClient.Timeout = requestTimeout
 	client.HTTPClient.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	client.CheckRetry = func(ctx context.Context, resp *http.Response, err error) (bool, error) {
-		if ctx.Value(repeatableKey{}) == nil || (resp != nil && resp.StatusCode == http.StatusTooManyRequests) {
+		if ctx.Value(repeatableKey{}) == nil || (resp != nil && (resp.StatusCode == http.StatusTooManyRequests || resp.Header.Get("Retry-After") != "")) {
 			return false, nil
 		}
 		return retryablehttp.DefaultRetryPolicy(ctx, resp, err)
@@ -50,14 +40,19 @@ func newTransport() http.RoundTripper {
 
 // bearer sends a credential to the API's host and to no other, wherever a redirect points.
 type bearer struct {
-	next       http.RoundTripper
-	api        *url.URL
-	credential string
+	next         http.RoundTripper
+	api          *url.URL
+	credential   string
+	holds        *Holds
+	installation int64
 }
 
 func (b bearer) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.URL.Scheme != b.api.Scheme || r.URL.Host != b.api.Host {
 		return nil, fmt.Errorf("refusing a redirect from GitHub's API to %s", r.URL.Host)
+	}
+	if wait := b.holds.Left(b.installation); wait > 0 {
+		return nil, RateLimited{wait}
 	}
 	r = r.Clone(r.Context())
 	r.Header.Set("Authorization", "Bearer "+b.credential)
@@ -65,27 +60,9 @@ func (b bearer) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	if wait, limited := rateLimit(resp); limited {
+	if b.holds.observe(b.installation, resp) {
 		_ = resp.Body.Close()
-		return nil, RateLimited{wait}
+		return nil, RateLimited{b.holds.Left(b.installation)}
 	}
 	return resp, nil
-}
-
-// rateLimit recognises both kinds of limit. Either may come as 403 or 429, and a secondary one may have no header.
-func rateLimit(resp *http.Response) (wait time.Duration, limited bool) {
-	if resp.StatusCode != http.StatusForbidden && resp.StatusCode != http.StatusTooManyRequests {
-		return 0, false
-	}
-	bounded := func(d time.Duration) time.Duration { return min(max(d, time.Second), time.Hour) }
-	if seconds, err := strconv.ParseInt(resp.Header.Get("Retry-After"), 10, 32); err == nil {
-		return bounded(time.Duration(seconds) * time.Second), true
-	}
-	if reset, err := strconv.ParseInt(resp.Header.Get("X-Ratelimit-Reset"), 10, 64); err == nil && resp.Header.Get("X-Ratelimit-Remaining") == "0" {
-		return bounded(time.Until(time.Unix(reset, 0))), true
-	}
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10))
-	_ = resp.Body.Close()
-	resp.Body = io.NopCloser(bytes.NewReader(body))
-	return time.Minute, resp.StatusCode == http.StatusTooManyRequests || bytes.Contains(body, []byte("secondary rate limit"))
 }

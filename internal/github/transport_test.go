@@ -19,8 +19,11 @@ func newApp(t *testing.T) (*fakegithub.Server, *App, Repository) {
 	hub := must.Get(fakegithub.Start(t.TempDir()))
 	t.Cleanup(hub.Close)
 	repo := must.Get(hub.AddRepository("acme/app"))
-	app := must.Get(NewApp(must.Get(config.Load(must.Write(t, t.TempDir()+"/c.yml", hub.Config()))).GitHub))
-	return hub, app, Repository{fakegithub.InstallationID, repo.ID, repo.FullName}
+	return hub, appOf(t, hub), Repository{repo.Installation, repo.ID, repo.FullName}
+}
+
+func appOf(t *testing.T, hub *fakegithub.Server) *App {
+	return must.Get(NewApp(must.Get(config.Load(must.Write(t, t.TempDir()+"/c.yml", hub.Config()))).GitHub))
 }
 
 func TestTokensAreReusedAndKeptApart(t *testing.T) {
@@ -35,7 +38,7 @@ func TestTokensAreReusedAndKeptApart(t *testing.T) {
 	must.Equal(t, "violations", fmt.Sprint(hub.Violations()), "[]")
 
 	// The stand-in can object: to the source's token on a Check, and to another App's JWT.
-	app.tokens[tokenKey{repo.Installation, repo.ID, writeChecks}] = app.tokens[tokenKey{repo.Installation, repo.ID, readSource}]
+	app.tokens[tokenKey{repo.Installation, repo.ID, callAPI}] = app.tokens[tokenKey{repo.Installation, repo.ID, readSource}]
 	_, err := app.FindCheck(t.Context(), repo, Check{HeadSHA: "abc"})
 	must.Fail(t, err, "lacks checks")
 	app.id++
@@ -56,13 +59,60 @@ func TestCredentialsDoNotFollowARedirect(t *testing.T) {
 	must.Equal(t, "reached", reached.Load(), false)
 }
 
-func TestCreatingACheckIsSentOnce(t *testing.T) {
+func TestOnlyWritesThatCannotDuplicateAreRetried(t *testing.T) {
 	hub, app, repo := newApp(t)
-	must.Get(app.token(t.Context(), repo, writeChecks))
+	must.Get(app.token(t.Context(), repo, callAPI))
 	hub.SetFault(func(*http.Request) fakegithub.Fault { return fakegithub.Fault{Status: http.StatusBadGateway} })
-	_, err := app.CreateCheck(t.Context(), repo, Check{})
-	must.Fail(t, err, "502")
-	must.Equal(t, "requests", strings.Count(fmt.Sprint(hub.Requests()), "check-runs"), 1)
+	sent := func(_ Known, err error) int {
+		must.Fail(t, err, "502") // the last reply is not thrown away
+		return strings.Count(fmt.Sprint(hub.Requests()), "check-runs")
+	}
+	must.Equal(t, "after a creation", sent(app.CreateCheck(t.Context(), repo, Check{})), 1)
+	annotated := Check{Output: &Output{}}
+	annotated.Output.Annotate("a", 1, 1, "b")
+	must.Equal(t, "after an update with annotations", sent(app.UpdateCheck(t.Context(), repo, 1, annotated)), 2)
+	must.Equal(t, "after a plain update", sent(app.UpdateCheck(t.Context(), repo, 1, Check{})), 5)
+}
+
+func TestALimitHoldsItsInstallationAlone(t *testing.T) {
+	hub, app, repo := newApp(t)
+	there := must.Get(hub.AddRepository("other/app"))
+	there.Installation++
+	must.Get(app.token(t.Context(), repo, callAPI))
+	hub.SetFault(func(*http.Request) fakegithub.Fault { return fakegithub.Fault{Status: http.StatusTooManyRequests} })
+	for _, want := range []time.Duration{time.Minute, 2 * time.Minute, 4 * time.Minute} {
+		app.Holds.holds[repo.Installation] = hold{strikes: app.Holds.holds[repo.Installation].strikes} // its time has passed
+		before := len(hub.Requests())
+		for range 3 {
+			_, err := app.PullRequest(t.Context(), repo, 1)
+			var limited RateLimited
+			errors.As(err, &limited)
+			must.Equal(t, "the wait", limited.Wait.Round(time.Minute), want)
+		}
+		must.Equal(t, "requests", len(hub.Requests())-before, 1)
+	}
+	hub.SetFault(nil)
+	_, err := app.PullRequest(t.Context(), Repository{there.Installation, there.ID, there.FullName}, 1)
+	must.Do(t, err)
+}
+
+func TestTheLastOfThePrimaryLimitStartsAHold(t *testing.T) {
+	hub, app, _ := newApp(t)
+	spent := http.Header{"X-Ratelimit-Remaining": {"0"}, "X-Ratelimit-Reset": {fmt.Sprint(time.Now().Add(10 * time.Minute).Unix())}}
+	hub.SetFault(func(*http.Request) fakegithub.Fault {
+		return fakegithub.Fault{Status: http.StatusOK, Header: spent, Body: "{}"}
+	})
+	must.Get(app.Verify(t.Context()))
+	must.Equal(t, "the hold", app.Holds.Left(theApp).Round(time.Minute), 10*time.Minute)
+}
+
+func TestAWrongClockIsNamed(t *testing.T) {
+	hub, app, _ := newApp(t)
+	hub.SetFault(func(*http.Request) fakegithub.Fault {
+		return fakegithub.Fault{Status: http.StatusUnauthorized, Header: http.Header{"Date": {time.Now().Add(time.Hour).UTC().Format(http.TimeFormat)}}}
+	})
+	_, err := app.Verify(t.Context())
+	must.Fail(t, err, "this host's clock is")
 }
 
 func TestRateLimits(t *testing.T) {
@@ -79,6 +129,7 @@ func TestRateLimits(t *testing.T) {
 		"no permission": {fakegithub.Fault{Status: 403, Body: "Resource not accessible"}, 0},
 	} {
 		hub.SetFault(func(*http.Request) fakegithub.Fault { return c.fault })
+		app.Holds.Restore(theApp, time.Time{})
 		_, err := app.Verify(t.Context())
 		var limited RateLimited
 		errors.As(err, &limited)

@@ -16,6 +16,28 @@ import (
 
 var installed = map[string]string{"contents": "read", "checks": "write", "metadata": "read", "pull_requests": "read"}
 
+// Access is the state of the App's installation on a repository. Its value is the status that a request for a token gets.
+type Access int
+
+// The states.
+const (
+	Installed   Access = 0
+	Suspended   Access = http.StatusForbidden
+	Uninstalled Access = http.StatusNotFound
+	Removed     Access = http.StatusUnprocessableEntity
+)
+
+// SetAccess takes the App's access away, or gives it back.
+func (r *Repository) SetAccess(a Access) {
+	r.server.mu.Lock()
+	defer r.server.mu.Unlock()
+	r.access = a
+}
+
+func bearer(r *http.Request) string {
+	return strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+}
+
 type grant struct {
 	RepositoryIDs []int64           `json:"repository_ids"`
 	Permissions   map[string]string `json:"permissions"`
@@ -30,7 +52,7 @@ func (s *Server) Tokens() []string {
 
 func (s *Server) checkJWT(r *http.Request) error {
 	var claims jwt.RegisteredClaims
-	_, err := jwt.ParseWithClaims(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), &claims,
+	_, err := jwt.ParseWithClaims(bearer(r), &claims,
 		func(*jwt.Token) (any, error) { return &s.key.PublicKey, nil },
 		jwt.WithValidMethods([]string{"RS256"}), jwt.WithIssuer(strconv.Itoa(AppID)), jwt.WithExpirationRequired(), jwt.WithIssuedAt())
 	if err != nil {
@@ -53,12 +75,20 @@ func (s *Server) createToken(r *http.Request, body []byte) (int, json.RawMessage
 	if err := s.checkJWT(r); err != nil {
 		return 0, nil, err
 	}
-	if r.PathValue("installation_id") != strconv.Itoa(InstallationID) {
-		return 0, nil, refusal{http.StatusNotFound, "no such installation"}
-	}
 	var g grant
 	if err := json.Unmarshal(body, &g); err != nil || len(g.RepositoryIDs) != 1 || len(g.Permissions) == 0 {
 		return 0, nil, fmt.Errorf("the token is not narrowed to one repository and named permissions: %s", body)
+	}
+	var repo *Repository
+	for _, known := range s.repos {
+		if known.ID == g.RepositoryIDs[0] && strconv.FormatInt(known.Installation, 10) == r.PathValue("installation_id") {
+			repo = known
+		}
+	}
+	if repo == nil {
+		return 0, nil, refusal{http.StatusNotFound, "no such repository in this installation"}
+	} else if repo.access != Installed {
+		return 0, nil, withdrawn{refusal{int(repo.access), "the App has lost its access"}}
 	}
 	for name, level := range g.Permissions {
 		if installed[name] != level && (level != "read" || installed[name] == "") {
@@ -80,6 +110,8 @@ func (s *Server) authorize(r *http.Request, token, permission, level string) (*R
 		return nil, refusal{http.StatusUnauthorized, "bad credentials"}
 	case repo == nil || !slices.Contains(g.RepositoryIDs, repo.ID):
 		return nil, refusal{http.StatusNotFound, "the token is not for this repository"}
+	case repo.access != Installed:
+		return nil, withdrawn{refusal{http.StatusUnauthorized, "the token has been revoked"}}
 	case g.Permissions[permission] != level:
 		return nil, refusal{http.StatusForbidden, "the token lacks " + permission + ": " + level}
 	}

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 )
 
 // Check is a check run.
@@ -17,6 +16,9 @@ type Check struct {
 	Repository string `json:"-"`
 	// History lists each status that the Check has had.
 	History []string `json:"-"`
+	// Conclusions lists each conclusion that it has had, and Writes counts the requests that changed it.
+	Conclusions []string `json:"-"`
+	Writes      int      `json:"-"`
 
 	Name       string `json:"name"`
 	HeadSHA    string `json:"head_sha"`
@@ -29,6 +31,14 @@ type Check struct {
 		Text        string       `json:"text"`
 		Annotations []Annotation `json:"annotations"`
 	} `json:"output"`
+	Buttons []Button `json:"actions"`
+}
+
+// Button is an action on a Check.
+type Button struct {
+	Label       string `json:"label"`
+	Description string `json:"description"`
+	Identifier  string `json:"identifier"`
 }
 
 // Annotation marks a place in a file.
@@ -39,13 +49,13 @@ type Annotation struct {
 	Message string `json:"message"`
 }
 
-// Checks returns the Checks on a commit, oldest first.
+// Checks returns the Checks on a commit, or with "" on all, oldest first.
 func (s *Server) Checks(sha string) []Check {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var checks []Check
 	for _, c := range s.checks {
-		if c.HeadSHA == sha {
+		if c.HeadSHA == sha || sha == "" {
 			checks = append(checks, *c)
 		}
 	}
@@ -53,18 +63,21 @@ func (s *Server) Checks(sha string) []Check {
 }
 
 func (s *Server) authorizeChecks(r *http.Request) (*Repository, error) {
-	return s.authorize(r, strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), "checks", "write")
+	return s.authorize(r, bearer(r), "checks", "write")
 }
 
 // with returns the Check as a request would leave it.
 func (c Check) with(body []byte) (*Check, error) {
 	before := c
-	c.Output.Annotations = nil
+	c.Output.Annotations, c.Buttons = nil, slices.Clone(c.Buttons)
 	if err := json.Unmarshal(body, &c); err != nil {
 		return nil, err
 	}
 	if c.Status = cmp.Or(c.Status, "queued"); c.Conclusion != "" && before.Conclusion == "" {
 		c.Status = "completed"
+	}
+	if err := checkAnnotations(body); err != nil {
+		return nil, err
 	}
 	switch {
 	case c.Name == "":
@@ -76,9 +89,31 @@ func (c Check) with(body []byte) (*Check, error) {
 	case (c.Status == "completed") != (c.Conclusion != ""):
 		return nil, errors.New("a Check has a conclusion exactly when it is completed, and cannot go back")
 	}
+	if c.Writes++; c.Conclusion != "" {
+		c.Conclusions = slices.Compact(append(slices.Clone(before.Conclusions), c.Conclusion))
+	}
 	c.Output.Annotations = slices.Concat(before.Output.Annotations, c.Output.Annotations)
 	c.History = slices.Compact(append(slices.Clone(before.History), c.Status))
 	return &c, nil
+}
+
+func checkAnnotations(body []byte) error {
+	var sent struct {
+		Output struct {
+			Annotations []struct {
+				Annotation
+				EndLine int    `json:"end_line"`
+				Title   string `json:"title"`
+			} `json:"annotations"`
+		} `json:"output"`
+	}
+	err := json.Unmarshal(body, &sent)
+	for _, a := range sent.Output.Annotations {
+		if a.Line < 1 || a.EndLine < a.Line || (a.Column != 0 && a.EndLine != a.Line) || a.Message == "" || len(a.Message) > 64_000 || len(a.Title) > 255 {
+			return fmt.Errorf("the annotation on %s:%d breaks a limit", a.Path, a.Line)
+		}
+	}
+	return err
 }
 
 func (s *Server) createCheck(r *http.Request, body []byte) (int, json.RawMessage, error) {
@@ -97,22 +132,38 @@ func (s *Server) createCheck(r *http.Request, body []byte) (int, json.RawMessage
 	return http.StatusCreated, s.render(c), nil
 }
 
-func (s *Server) updateCheck(r *http.Request, body []byte) (int, json.RawMessage, error) {
+func (s *Server) findCheck(r *http.Request) (*Check, error) {
 	repo, err := s.authorizeChecks(r)
 	if err != nil {
-		return 0, nil, err
+		return nil, err
 	}
 	i := slices.IndexFunc(s.checks, func(c *Check) bool {
 		return c.Repository == repo.FullName && strconv.FormatInt(c.ID, 10) == r.PathValue("check_run_id")
 	})
 	if i < 0 {
-		return 0, nil, refusal{http.StatusNotFound, "no such Check"}
+		return nil, refusal{http.StatusNotFound, "no such Check"}
 	}
-	c, err := s.checks[i].with(body)
+	return s.checks[i], nil
+}
+
+func (s *Server) getCheck(r *http.Request, _ []byte) (int, json.RawMessage, error) {
+	c, err := s.findCheck(r)
 	if err != nil {
 		return 0, nil, err
 	}
-	s.checks[i] = c
+	return http.StatusOK, s.render(c), nil
+}
+
+func (s *Server) updateCheck(r *http.Request, body []byte) (int, json.RawMessage, error) {
+	c, err := s.findCheck(r)
+	if err != nil {
+		return 0, nil, err
+	}
+	changed, err := c.with(body)
+	if err != nil {
+		return 0, nil, err
+	}
+	*c = *changed
 	return http.StatusOK, s.render(c), nil
 }
 

@@ -8,34 +8,29 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
+	"strconv"
+	"time"
 )
 
-// PullRequest is a pull request from a fork.
-type PullRequest struct {
-	Number  int
-	HeadSHA string
-	// These default to "opened", "feature" and the default branch.
-	Action, HeadBranch, BaseBranch string
-	BaseSHA, Title                 string
-}
+// firstAttemptID is as large as GitHub's, which a float64 cannot hold exactly.
+const firstAttemptID = 3_800_000_000_000_000_001
 
-// Push puts a commit with these files at the head of a pull request, where GitHub keeps a fork's: in the base repository.
-func (r *Repository) Push(number int, base string, files Files) (PullRequest, error) {
-	sha, err := r.Commit(fmt.Sprintf("refs/pull/%d/head", number), base, files)
-	return PullRequest{Number: number, HeadSHA: sha, BaseSHA: base}, err
-}
-
-// Payload returns the "pull_request" event.
-func (r *Repository) Payload(pr PullRequest) []byte {
-	repository := fmt.Sprintf(`{"id":%d,"full_name":%s,"default_branch":%q,"custom_properties":{"teams":["a","b"]}}`, r.ID, encode(r.FullName), DefaultBranch)
-	return fmt.Appendf(nil, `{"action":%s,"number":%d,"installation":{"id":%d},"repository":%s,"sender":{"id":99,"login":"contributor"},
-		"pull_request":{"number":%[2]d,"title":%[5]s,"head":{"sha":%q,"ref":%s,"repo":{"id":42,"full_name":"contributor/fork","fork":true}},
-		"base":{"sha":%q,"ref":%s,"repo":%[4]s}}}`,
-		encode(cmp.Or(pr.Action, "opened")), pr.Number, InstallationID, repository, encode(pr.Title),
-		pr.HeadSHA, encode(cmp.Or(pr.HeadBranch, "feature")), pr.BaseSHA, encode(cmp.Or(pr.BaseBranch, DefaultBranch)))
+// attempt is a row of the App's list of deliveries.
+type attempt struct {
+	ID          int64     `json:"id"`
+	GUID        string    `json:"guid"`
+	Event       string    `json:"event"`
+	Action      string    `json:"action"`
+	DeliveredAt time.Time `json:"delivered_at"`
+	Redelivery  bool      `json:"redelivery"`
+	Status      string    `json:"status"`
+	StatusCode  int       `json:"status_code"`
+	payload     []byte
 }
 
 // Sign returns the X-Hub-Signature-256 of a body.
@@ -45,23 +40,95 @@ func Sign(body []byte) string {
 	return "sha256=" + hex.EncodeToString(mac.Sum(nil))
 }
 
-// Deliver sends a signed event under a fresh GUID. Any answer but a 2xx is an error.
+// Deliver sends a signed event under a fresh GUID, and keeps no record of it. Any answer but a 2xx is an error.
 func Deliver(ctx context.Context, url, event string, payload []byte) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(payload))
+	return newAttempt(event, payload).post(ctx, url)
+}
+
+func newAttempt(event string, payload []byte) *attempt {
+	return &attempt{GUID: rand.Text(), Event: event, Status: "timed out", payload: payload}
+}
+
+var sender = &http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{MaxIdleConnsPerHost: 100}}
+
+func (a *attempt) post(ctx context.Context, url string) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(a.payload))
 	if err != nil {
 		return err
 	}
 	request.Header.Set("Content-Type", "application/json")
-	request.Header.Set("X-GitHub-Event", event)
-	request.Header.Set("X-GitHub-Delivery", rand.Text())
-	request.Header.Set("X-Hub-Signature-256", Sign(payload))
-	resp, err := http.DefaultClient.Do(request)
+	request.Header.Set("X-GitHub-Event", a.Event)
+	request.Header.Set("X-GitHub-Delivery", a.GUID)
+	request.Header.Set("X-Hub-Signature-256", Sign(a.payload))
+	resp, err := sender.Do(request)
 	if err != nil {
+		a.Status, a.StatusCode = "failed to connect to host", 0
 		return err
 	}
 	defer resp.Body.Close()
+	a.Status, a.StatusCode = "OK", resp.StatusCode
 	if answer, _ := io.ReadAll(resp.Body); resp.StatusCode/100 != 2 {
+		a.Status = fmt.Sprint("Invalid HTTP Response: ", resp.StatusCode)
 		return fmt.Errorf("the delivery was answered with %s: %s", resp.Status, answer)
 	}
 	return nil
+}
+
+// SetHook sets the App's webhook URL.
+func (s *Server) SetHook(url string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.hook = url
+}
+
+// Send delivers an event to the App's webhook, and lists the attempt, whether or not it failed.
+func (s *Server) Send(event string, payload []byte) error { return s.send(newAttempt(event, payload)) }
+
+// Lose lists an attempt that never arrived.
+func (s *Server) Lose(event string, payload []byte) { s.list(newAttempt(event, payload)) }
+
+func (s *Server) send(a *attempt) error {
+	s.mu.Lock()
+	url := s.hook
+	s.mu.Unlock()
+	defer s.list(a)
+	return a.post(context.Background(), url)
+}
+
+func (s *Server) list(a *attempt) {
+	var payload struct{ Action string }
+	_ = json.Unmarshal(a.payload, &payload)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	a.ID, a.Action, a.DeliveredAt = firstAttemptID+int64(len(s.attempts)), payload.Action, time.Now().UTC().Truncate(time.Second)
+	s.attempts = append(s.attempts, a)
+}
+
+// listDeliveries pages by a cursor, which here is the number of attempts that are older.
+func (s *Server) listDeliveries(w http.ResponseWriter, r *http.Request) {
+	s.api(func(r *http.Request, _ []byte) (int, json.RawMessage, error) {
+		end, _ := strconv.Atoi(cmp.Or(r.FormValue("cursor"), strconv.Itoa(len(s.attempts))))
+		size, _ := strconv.Atoi(cmp.Or(r.FormValue("per_page"), "30"))
+		start := max(end-min(size, 100), 0)
+		if start > 0 {
+			w.Header().Set("Link", fmt.Sprintf(`<%s%s/app/hook/deliveries?per_page=%d&cursor=%d>; rel="next"`, s.URL, apiPrefix, size, start))
+		}
+		page := append([]*attempt{}, s.attempts[start:end]...)
+		slices.Reverse(page)
+		return http.StatusOK, s.spec.complete(r, encode(page)), s.checkJWT(r)
+	})(w, r)
+}
+
+func (s *Server) redeliver(r *http.Request, _ []byte) (int, json.RawMessage, error) {
+	if err := s.checkJWT(r); err != nil {
+		return 0, nil, err
+	}
+	id, _ := strconv.ParseInt(r.PathValue("delivery_id"), 10, 64)
+	if id < firstAttemptID || id >= firstAttemptID+int64(len(s.attempts)) {
+		return 0, nil, refusal{http.StatusNotFound, "no such delivery"}
+	}
+	again := *s.attempts[id-firstAttemptID]
+	again.Redelivery = true
+	s.sending.Go(func() { _ = s.send(&again) })
+	return http.StatusAccepted, json.RawMessage("{}"), nil
 }

@@ -19,9 +19,15 @@ const DefaultBranch = "main"
 
 // Repository is a bare repository on the server.
 type Repository struct {
-	ID       int64
-	FullName string
-	dir      string
+	ID           int64
+	FullName     string
+	Installation int64
+
+	dir    string
+	server *Server
+	access Access
+	pulls  map[int]PullRequest
+	people map[string]collaborator
 }
 
 // Files maps paths to contents. The prefixes below make other kinds of entry.
@@ -39,7 +45,11 @@ const (
 func (s *Server) AddRepository(fullName string) (*Repository, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r := &Repository{ID: 5_000_000_000 + int64(len(s.repos)), FullName: fullName, dir: filepath.Join(s.dir, fullName+".git")}
+	r := &Repository{
+		ID: 5_000_000_000 + int64(len(s.repos)), FullName: fullName, dir: filepath.Join(s.dir, fullName+".git"),
+		Installation: InstallationID, server: s, pulls: map[int]PullRequest{},
+		people: map[string]collaborator{Maintainer.Login: {"admin", Maintainer}, Stranger.Login: {"read", Stranger}},
+	}
 	s.repos[fullName] = r
 	if err := os.MkdirAll(r.dir, 0o700); err != nil {
 		return nil, err
@@ -68,6 +78,11 @@ func (r *Repository) Commit(ref, parent string, files Files) (string, error) {
 		}
 	}
 	return r.git(stream.String()+"\nget-mark :1\n", "fast-import", "--quiet", "--force")
+}
+
+// Git runs git in the repository, for what Commit cannot do.
+func (r *Repository) Git(args ...string) (string, error) {
+	return r.git("", append([]string{"-c", "user.name=Test", "-c", "user.email=test@example.test"}, args...)...)
 }
 
 func (r *Repository) git(stdin string, args ...string) (string, error) {

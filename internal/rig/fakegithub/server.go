@@ -26,7 +26,7 @@ import (
 	"time"
 )
 
-// The one App and installation that the server knows.
+// The one App that the server knows, and the installation that a repository starts in.
 const (
 	AppID          = 7
 	InstallationID = 4_000_000_001
@@ -53,6 +53,8 @@ type Server struct {
 	key    *rsa.PrivateKey
 	server *httptest.Server
 	spec   *spec
+	// sending counts the redeliveries that are under way.
+	sending sync.WaitGroup
 
 	mu         sync.Mutex
 	fault      func(*http.Request) Fault
@@ -61,6 +63,9 @@ type Server struct {
 	checks     []*Check
 	requests   []string
 	violations []string
+	hook       string
+	attempts   []*attempt
+	clock      time.Time
 
 	registrations []registration
 }
@@ -70,7 +75,7 @@ var sharedKey = sync.OnceValues(func() (*rsa.PrivateKey, error) { return rsa.Gen
 // Start keeps its repositories and the App's secrets in dir. If the variable
 // FIREBREAK_OPENAPI names GitHub's API description, all API traffic is checked against that.
 func Start(dir string) (*Server, error) {
-	s := &Server{dir: dir, repos: map[string]*Repository{}, tokens: map[string]grant{}}
+	s := &Server{dir: dir, clock: time.Now().UTC().Truncate(time.Second), repos: map[string]*Repository{}, tokens: map[string]grant{}}
 	var err error
 	if s.key, err = sharedKey(); err != nil {
 		return nil, err
@@ -92,13 +97,18 @@ func Start(dir string) (*Server, error) {
 	api.Handle("POST /app-manifests/{code}/conversions", s.api(s.convertManifest))
 	for pattern, handle := range map[string]apiHandler{
 		"GET /app": s.getApp,
-		"POST /app/installations/{installation_id}/access_tokens": s.createToken,
-		"POST /repos/{owner}/{repo}/check-runs":                   s.createCheck,
-		"PATCH /repos/{owner}/{repo}/check-runs/{check_run_id}":   s.updateCheck,
-		"GET /repos/{owner}/{repo}/commits/{ref}/check-runs":      s.listChecks,
+		"POST /app/installations/{installation_id}/access_tokens":       s.createToken,
+		"POST /repos/{owner}/{repo}/check-runs":                         s.createCheck,
+		"PATCH /repos/{owner}/{repo}/check-runs/{check_run_id}":         s.updateCheck,
+		"GET /repos/{owner}/{repo}/commits/{ref}/check-runs":            s.listChecks,
+		"GET /repos/{owner}/{repo}/check-runs/{check_run_id}":           s.getCheck,
+		"GET /repos/{owner}/{repo}/pulls/{pull_number}":                 s.getPull,
+		"GET /repos/{owner}/{repo}/collaborators/{username}/permission": s.getPermission,
+		"POST /app/hook/deliveries/{delivery_id}/attempts":              s.redeliver,
 	} {
 		api.Handle(pattern, s.api(handle))
 	}
+	api.HandleFunc("GET /app/hook/deliveries", s.listDeliveries)
 	api.HandleFunc("/", s.unknown)
 	mux.HandleFunc("/", s.unknown)
 	s.server = httptest.NewServer(s.withFaults(func(w http.ResponseWriter, r *http.Request) {
@@ -113,7 +123,16 @@ func Start(dir string) (*Server, error) {
 }
 
 // Close stops the server.
-func (s *Server) Close() { s.server.Close() }
+func (s *Server) Close() {
+	s.server.Close()
+	s.sending.Wait()
+}
+
+// tick returns a time a second after the last. It runs under the server's lock.
+func (s *Server) tick() time.Time {
+	s.clock = s.clock.Add(time.Second)
+	return s.clock
+}
 
 // KeyFile returns the path of the App's private key.
 func (s *Server) KeyFile() string { return filepath.Join(s.dir, "app.pem") }
@@ -173,6 +192,11 @@ type refusal struct {
 
 func (r refusal) Error() string { return r.message }
 
+// withdrawn is a refusal that the client could not have foreseen.
+type withdrawn struct{ refusal }
+
+func (w withdrawn) Unwrap() error { return w.refusal }
+
 // apiHandler runs under the server's lock.
 type apiHandler func(r *http.Request, body []byte) (status int, reply json.RawMessage, err error)
 
@@ -188,9 +212,10 @@ func (s *Server) api(handle apiHandler) http.HandlerFunc {
 		}
 		if err != nil {
 			refused := refusal{status: http.StatusUnprocessableEntity}
-			errors.As(err, &refused)
-			s.violations = append(s.violations, fmt.Sprintf("%s %s: %v", r.Method, r.URL.Path, err))
-			status, reply = refused.status, encode(map[string]string{"message": err.Error()})
+			if errors.As(err, &refused); !errors.As(err, &withdrawn{}) {
+				s.violations = append(s.violations, fmt.Sprintf("%s %s: %v", r.Method, r.URL.Path, err))
+			}
+			status, reply = refused.status, message(err.Error())
 		}
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(status)
@@ -203,6 +228,8 @@ func (s *Server) unknown(w http.ResponseWriter, r *http.Request) {
 		return 0, nil, refusal{http.StatusNotFound, "no such route"}
 	})(w, r)
 }
+
+func message(text string) json.RawMessage { return encode(map[string]string{"message": text}) }
 
 func encode[T any](value T) json.RawMessage {
 	data, err := json.Marshal(value)
