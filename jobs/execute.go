@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/images"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/guest"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
@@ -20,15 +20,30 @@ type execution struct {
 	spec       jobfile.Spec
 	sink       event.Sink
 	phaseStart time.Time
+	vm         *machine.Machine
+	// blobLimit is limits.artifacts.
+	blobLimit units.Size
+	refusals  refusals
+	// failedStep is the first that failed, for as long as the VM outlives it.
+	failedStep *jobfile.Step
 }
+
+// Shell is called once a step has failed, while the job's VM still runs and its time limit no longer does.
+// It gets the job's outcome, which it cannot change, and a request for a shell in the likeness of that step.
+type Shell func(context.Context, *machine.Machine, guest.Run, event.Outcome)
 
 // Execute runs a job in a VM of its own, which is gone when it returns. All but
 // the outcome goes to sink, and a job whose events cannot be recorded is stopped.
 // A context that ends with an event.Stop gives that outcome.
 func Execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source machine.Source, sink event.Sink) event.Outcome {
+	return ExecuteWithShell(ctx, host, spec, source, sink, nil)
+}
+
+// ExecuteWithShell is Execute for a person at a terminal. shell may be nil.
+func ExecuteWithShell(ctx context.Context, host *machine.Host, spec jobfile.Spec, source machine.Source, sink event.Sink, shell Shell) event.Outcome {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	x := &execution{spec: spec, phaseStart: time.Now(), sink: func(e event.Event) error {
+	x := &execution{spec: spec, blobLimit: host.Config.Limits.Artifacts, phaseStart: time.Now(), sink: func(e event.Event) error {
 		err := sink(e)
 		if err != nil {
 			cancel(event.StopWith(event.Error, event.CauseRecord, "the job's output could not be recorded: "+err.Error()))
@@ -43,7 +58,13 @@ func Execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source 
 	}
 	x.emit(event.Event{Machine: &m.Info})
 	x.endPhase(event.PhaseBoot)
-	outcome := x.inVM(ctx, m, source)
+	x.vm = m
+	outcome := x.inVM(ctx, source)
+	if shell != nil && x.failedStep != nil {
+		run := x.command(*x.failedStep)
+		run.Script, run.Argv, run.Shell = "", nil, true
+		shell(ctx, m, run, outcome)
+	}
 
 	x.phaseStart = time.Now()
 	err = m.Destroy()
@@ -64,51 +85,38 @@ func Execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source 
 }
 
 // inVM is the part of a job that its time limit covers.
-func (x *execution) inVM(ctx context.Context, m *machine.Machine, source machine.Source) event.Outcome {
+func (x *execution) inVM(ctx context.Context, source machine.Source) event.Outcome {
 	limit := x.spec.Rights.Timeout
 	ctx, cancel := context.WithTimeoutCause(ctx, limit,
 		event.StopWith(event.TimedOut, event.CauseTimeout, "the job reached its time limit of "+units.Duration(limit)))
 	defer cancel()
 	// The VM ends on time even while a slow reader of its output holds up this goroutine.
-	defer context.AfterFunc(ctx, m.Kill)()
+	defer context.AfterFunc(ctx, x.vm.Kill)()
 
-	if err := m.Attach(ctx, x.spec.Rights.Egress, x.sink); err != nil {
+	if err := x.vm.Attach(ctx, x.spec.Rights.Egress, x.noteRefusals); err != nil {
 		return x.failure(ctx, event.CauseSetup, err)
 	}
 	x.endPhase(event.PhaseAttach)
-	if err := m.Checkout(ctx, source); err != nil {
-		return x.failure(ctx, event.CauseSource, fmt.Errorf("check out the source: %w", err))
+	if err := x.checkOut(ctx, source); err != nil {
+		return x.withRefusals(x.failure(ctx, event.CauseSource, fmt.Errorf("check out the source: %w", err)))
 	}
 	x.endPhase(event.PhaseCheckout)
 
-	defer x.endPhase(event.PhaseSteps)
-	for i, step := range x.spec.Work.Steps {
-		if step.Offline {
-			m.CutNetwork()
-		}
-		x.emit(event.Event{StepStarted: &event.StepStarted{Index: i, Name: step.Name}})
-		result, err := m.Run(ctx, x.command(step), output{x.sink, false}, output{x.sink, true})
-		if err != nil {
-			return x.failure(ctx, event.CauseVMLost, err)
-		}
-		x.emit(event.Event{StepFinished: &event.StepFinished{Index: i, ExitCode: result.ExitCode}})
-		if result.ExitCode != 0 {
-			return x.failed(fmt.Sprintf("step %d", i+1), result)
-		}
+	outcome, lost := x.runSteps(ctx)
+	if lost == nil {
+		lost = x.collectAll(ctx)
 	}
-	return event.Outcome{Conclusion: event.Success}
-}
-
-// command passes everything about the event as variables, never as text for the shell.
-func (x *execution) command(step jobfile.Step) guest.Run {
-	run := guest.Run{Script: step.Run, Argv: step.Argv, User: step.User, Env: map[string]string{"CI": "true"}}
-	if run.User == "" {
-		run.User = x.spec.Work.User
+	if lost == nil {
+		return outcome
 	}
-	for _, env := range []map[string]string{x.spec.Work.Env, step.Env, x.spec.Variables, {"FIREBREAK_WORKSPACE": guest.Workspace}} {
-		maps.Copy(run.Env, env)
+	x.failedStep = nil // there is no VM left for a shell
+	switch end := x.failure(ctx, event.CauseVMLost, lost); {
+	case outcome.Conclusion == event.Success || end.Conclusion == event.Cancelled:
+		return end
+	default:
+		outcome.Message += "\nAfter that, " + end.Message
+		return outcome
 	}
-	return run
 }
 
 // failed is the outcome of a job that failed by its own doing.
@@ -125,17 +133,27 @@ func (x *execution) failed(what string, result guest.Result) event.Outcome {
 	return o
 }
 
+// blamedOn lists the failures that a guest may own up to. None of them can make a job pass.
+var blamedOn = map[guest.Blame]event.Cause{
+	guest.BlameImage: event.CauseImage, guest.BlameCheckout: event.CauseCheckout,
+	guest.BlameConflict: event.CauseConflict, guest.BlameStep: event.CauseExitStatus,
+}
+
 // failure finds the real cause of an error, which is otherwise taken to be the given one.
 func (x *execution) failure(ctx context.Context, cause event.Cause, err error) event.Outcome {
 	var stopped event.Stop
 	var inGuest *machine.GuestError
 	switch {
-	case errors.As(context.Cause(ctx), &stopped):
+	case errors.As(context.Cause(ctx), &stopped) || errors.As(err, &stopped):
 		return stopped.Outcome
 	case ctx.Err() != nil:
 		return event.Outcome{Conclusion: event.Cancelled, Cause: event.CauseCancelled, Message: "the job was cancelled"}
 	case cause == event.CauseSource && errors.As(err, &inGuest) && (inGuest.DiskFull || inGuest.OutOfMemory):
 		return x.failed("the checkout", inGuest.Result)
+	case errors.As(err, &inGuest) && blamedOn[inGuest.Blame] != "":
+		return event.Outcome{Conclusion: event.Failure, Cause: blamedOn[inGuest.Blame], ExitCode: 1, Message: inGuest.Text()}
+	case errors.Is(err, images.ErrUnusable):
+		return event.Outcome{Conclusion: event.Failure, Cause: event.CauseImage, ExitCode: 1, Message: err.Error()}
 	case errors.Is(err, vm.ErrKernelPanic):
 		cause = event.CauseKernelPanic
 	case errors.Is(err, vm.ErrOutOfMemory):
@@ -150,16 +168,4 @@ func (x *execution) emit(e event.Event) { _ = x.sink.Emit(e) }
 func (x *execution) endPhase(name event.PhaseName) {
 	x.emit(event.Event{Phase: &event.Phase{Name: name, DurationMS: time.Since(x.phaseStart).Milliseconds()}})
 	x.phaseStart = time.Now()
-}
-
-type output struct {
-	sink   event.Sink
-	stderr bool
-}
-
-func (o output) Write(p []byte) (int, error) {
-	if err := o.sink.Emit(event.Event{Output: &event.Output{Stderr: o.stderr, Data: p}}); err != nil {
-		return 0, err
-	}
-	return len(p), nil
 }

@@ -30,6 +30,7 @@ const (
 	kernelFile    = "/kernel"
 	initramfsFile = "/initramfs"
 	imageFile     = "/image"
+	toolsFile     = "/tools"
 	scratchFile   = "/scratch"
 )
 
@@ -59,6 +60,11 @@ func (v *VM) startFirecracker(ctx context.Context, b *Backend) error {
 			"--", "--api-sock", apiSocket, "--level", "Error",
 		},
 		mount: func() error {
+			if v.spec.Tools != "" {
+				if err := bind(v.spec.Tools, jail+toolsFile, unix.MS_RDONLY); err != nil {
+					return err
+				}
+			}
 			return errors.Join(
 				bind(v.spec.Kernel, jail+kernelFile, unix.MS_RDONLY), bind(v.spec.Initramfs, jail+initramfsFile, unix.MS_RDONLY),
 				bind(v.spec.Image, jail+imageFile, unix.MS_RDONLY), bind(v.spec.Scratch, jail+scratchFile, 0))
@@ -112,6 +118,10 @@ func (v *VM) configure(ctx context.Context, socket string) error {
 			RateLimiter: &models.RateLimiter{Bandwidth: perSecond(s.DiskBytes), Ops: perSecond(s.DiskOps)},
 		}
 	}
+	drives := []models.Drive{drive("image", imageFile, true), drive("scratch", scratchFile, false)}
+	if s.Tools != "" {
+		drives = append(drives, drive("tools", toolsFile, true))
+	}
 	network := &models.RateLimiter{Bandwidth: perSecond(s.NetworkBytes)}
 	quiet := logrus.New()
 	quiet.SetOutput(io.Discard)
@@ -119,7 +129,7 @@ func (v *VM) configure(ctx context.Context, socket string) error {
 		VMID: s.ID, SocketPath: socket, ForwardSignals: []os.Signal{},
 		KernelImagePath: kernelFile, InitrdPath: initramfsFile, KernelArgs: kernelArgs + " reboot=k",
 		MachineCfg: models.MachineConfiguration{VcpuCount: new(int64(s.CPUs)), MemSizeMib: new(s.Memory >> 20), Smt: new(false)},
-		Drives:     []models.Drive{drive("image", imageFile, true), drive("scratch", scratchFile, false)},
+		Drives:     drives,
 		NetworkInterfaces: sdk.NetworkInterfaces{{
 			StaticConfiguration: &sdk.StaticNetworkConfiguration{HostDevName: s.Network.TapName(), MacAddress: guestMAC},
 			InRateLimiter:       network, OutRateLimiter: network,

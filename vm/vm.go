@@ -50,7 +50,9 @@ type Spec struct {
 
 	// Kernel, Initramfs and Image are shared and must be readable by all. Scratch must belong to UID.
 	Kernel, Initramfs, Image, Scratch string
-	Network                           Network
+	// Tools, if set, is a second shared, read-only drive.
+	Tools   string
+	Network Network
 
 	CPUs   int
 	Memory int64

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/firebreak-ci/firebreak/internal/guest"
+	"github.com/firebreak-ci/firebreak/internal/text"
 )
 
 // Main runs the agent. On a fault it says why on the console and ends the VM.
@@ -34,6 +35,8 @@ type agent struct {
 	output   [2]*outputPipe
 	steps    int
 	owner    uint32 // whose the workspace is
+	imageEnv map[string]string
+	tools    *os.File // the root in which Firebreak's own git runs
 }
 
 func serve() error {
@@ -64,7 +67,7 @@ func (a *agent) handle(request guest.Request, upload io.Reader, stdout, stderr i
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if request.Attach != nil {
-		return resultOf(0, attach(*request.Attach))
+		return resultOf(0, a.attach(*request.Attach))
 	}
 	watch := watchResources()
 	var result guest.Result
@@ -73,8 +76,12 @@ func (a *agent) handle(request guest.Request, upload io.Reader, stdout, stderr i
 		result = resultOf(0, a.checkOut(*request.Objects, upload))
 	case request.Files:
 		result = resultOf(0, unpack(upload))
+	case request.Run != nil && request.Run.Shell:
+		result = resultOf(a.shell(*request.Run, guest.Inputs(upload), stdout, stderr))
 	case request.Run != nil:
-		result = resultOf(a.run(*request.Run, stdout, stderr))
+		result = resultOf(a.run(*request.Run, stopSignal(request, upload), stdout, stderr))
+	case request.Collect != nil:
+		result = collect(guest.Workspace, request.Collect.Patterns, stopSignal(request, upload), stdout)
 	default:
 		result = resultOf(0, errors.New("unknown request; firebreak and firebreak-agent must be of one version"))
 	}
@@ -82,11 +89,40 @@ func (a *agent) handle(request guest.Request, upload io.Reader, stdout, stderr i
 	return result
 }
 
-func resultOf(exitCode int, err error) guest.Result {
-	if err != nil {
-		return guest.Result{ExitCode: 1, Error: err.Error()}
+// stopSignal returns a channel that is closed when the host asks for a stop, or nil if it never will.
+func stopSignal(request guest.Request, upload io.Reader) <-chan struct{} {
+	if !request.Steered {
+		return nil
 	}
-	return guest.Result{ExitCode: exitCode}
+	stop := make(chan struct{})
+	go func() {
+		for input := range guest.Inputs(upload) {
+			if input.Stop {
+				close(stop)
+				return
+			}
+		}
+	}()
+	return stop
+}
+
+// blamed is an error that is the job's own doing.
+type blamed struct {
+	error
+	blame guest.Blame
+}
+
+func blame(on guest.Blame, format string, args ...any) error {
+	return blamed{fmt.Errorf(format, args...), on}
+}
+
+func resultOf(exitCode int, err error) guest.Result {
+	if err == nil {
+		return guest.Result{ExitCode: exitCode}
+	}
+	var b blamed
+	errors.As(err, &b)
+	return guest.Result{ExitCode: max(exitCode, 1), Error: text.Head(err.Error(), 4096), Blame: b.blame}
 }
 
 // loadModules loads the initramfs's modules, whose names sort in the order that they need.

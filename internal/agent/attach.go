@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"strings"
 	"unsafe"
 
 	"github.com/vishvananda/netlink"
@@ -17,18 +18,27 @@ import (
 
 const hostname = "firebreak"
 
-func attach(a guest.Attach) error {
-	now := unix.NsecToTimeval(a.Time.UnixNano())
+func (a *agent) attach(to guest.Attach) (err error) {
+	now := unix.NsecToTimeval(to.Time.UnixNano())
 	if err := unix.Settimeofday(&now); err != nil {
 		return fmt.Errorf("set the clock: %w", err)
 	}
-	if err := reseed(a.Seed); err != nil {
+	if err := reseed(to.Seed); err != nil {
 		return fmt.Errorf("seed the random generator: %w", err)
 	}
-	if err := switchRoot(a.ScratchLabel); err != nil {
+	if a.tools, err = switchRoot(to); err != nil {
 		return err
 	}
-	if err := configureNetwork(a); err != nil {
+	if err := errors.Join(completeImage(), writeNames("/", to)); err != nil {
+		return blame(guest.BlameImage, "the image cannot be set up: %w; mend those paths in it, or choose another", err)
+	}
+	a.imageEnv = map[string]string{}
+	for _, entry := range to.Env {
+		if name, value, ok := strings.Cut(entry, "="); ok && name != "" && !strings.Contains(entry, "\x00") {
+			a.imageEnv[name] = value
+		}
+	}
+	if err := configureNetwork(to); err != nil {
 		return fmt.Errorf("set up the network: %w", err)
 	}
 	// The kernel's default of 4096 open files is too few for many builds.
@@ -68,9 +78,15 @@ func configureNetwork(a guest.Attach) error {
 		netlink.LinkSetUp(eth),
 		netlink.RouteAdd(&netlink.Route{LinkIndex: eth.Attrs().Index, Gw: a.Gateway.AsSlice()}),
 		unix.Sethostname([]byte(hostname)),
-		replaceFile("/etc/hostname", hostname+"\n"),
-		replaceFile("/etc/hosts", "127.0.0.1 localhost "+hostname+"\n::1 localhost\n"),
-		replaceFile("/etc/resolv.conf", "nameserver "+a.Gateway.String()+"\n"),
+	)
+}
+
+// writeNames tells the programs under root who they are, and where the resolver is.
+func writeNames(root string, a guest.Attach) error {
+	return errors.Join(
+		replaceFile(root+"etc/hostname", hostname+"\n"),
+		replaceFile(root+"etc/hosts", "127.0.0.1 localhost "+hostname+"\n::1 localhost\n"),
+		replaceFile(root+"etc/resolv.conf", "nameserver "+a.Gateway.String()+"\n"),
 	)
 }
 

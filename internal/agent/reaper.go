@@ -11,11 +11,11 @@ import (
 // os/exec cannot be used beside it, since the two would race for exit statuses.
 type reaper struct {
 	mu      sync.Mutex
-	waiting map[int]chan<- int
+	waiting map[int]*child
 }
 
 func newReaper() *reaper {
-	r := &reaper{waiting: map[int]chan<- int{}}
+	r := &reaper{waiting: map[int]*child{}}
 	ended := make(chan os.Signal, 1)
 	signal.Notify(ended, syscall.SIGCHLD)
 	// The kernel lets through to PID 1 any signal that has a handler, as all do in Go.
@@ -29,17 +29,28 @@ func newReaper() *reaper {
 	return r
 }
 
-// start returns a channel for the exit code, which after a signal is 128 plus its number.
-func (r *reaper) start(path string, argv []string, attr *syscall.ProcAttr) (<-chan int, error) {
+// child is a process that the reaper started.
+type child struct {
+	pid    int
+	exited chan struct{}
+	code   int // set before exited closes
+}
+
+// wait returns the exit code, which after a signal is 128 plus its number.
+func (c *child) wait() int {
+	<-c.exited
+	return c.code
+}
+
+func (r *reaper) start(path string, argv []string, attr *syscall.ProcAttr) (*child, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	pid, err := syscall.ForkExec(path, argv, attr)
 	if err != nil {
 		return nil, err
 	}
-	exited := make(chan int, 1)
-	r.waiting[pid] = exited
-	return exited, nil
+	r.waiting[pid] = &child{pid: pid, exited: make(chan struct{})}
+	return r.waiting[pid], nil
 }
 
 func (r *reaper) collect() {
@@ -51,12 +62,12 @@ func (r *reaper) collect() {
 		if pid <= 0 {
 			return
 		}
-		exited, ours := r.waiting[pid]
-		delete(r.waiting, pid)
-		if ours && status.Signaled() {
-			exited <- 128 + int(status.Signal())
-		} else if ours {
-			exited <- status.ExitStatus()
+		if c, ours := r.waiting[pid]; ours {
+			if c.code = status.ExitStatus(); status.Signaled() {
+				c.code = 128 + int(status.Signal())
+			}
+			delete(r.waiting, pid)
+			close(c.exited)
 		}
 	}
 }

@@ -7,11 +7,9 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"os/user"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"syscall"
+	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/guest"
 )
@@ -21,135 +19,131 @@ const (
 	// As in a shell: the command could not be started, or was not found.
 	exitCannotRun = 126
 	exitNotFound  = 127
+	// termTime is how long a step that is stopped has between SIGTERM and SIGKILL.
+	termTime = 3 * time.Second
 )
 
-func (a *agent) run(run guest.Run, stdout, stderr io.Writer) (exitCode int, err error) {
-	argv := run.Argv
-	if len(argv) == 0 {
-		if argv, err = a.shellCommand(run.Script); err != nil {
-			return 0, err
+// run runs a step and waits for it, but not for what it leaves running. Closing stop ends all of that.
+func (a *agent) run(run guest.Run, stop <-chan struct{}, stdout, stderr io.Writer) (exitCode int, err error) {
+	a.steps++
+	if info, err := os.Stat(dirOf(run)); err != nil || !info.IsDir() {
+		return 0, blame(guest.BlameStep, `there is no folder %s; correct the step's "dir", or make the folder in an earlier step`, dirOf(run))
+	}
+	scripted := len(run.Argv) == 0
+	if scripted {
+		if run.Argv, err = a.scriptCommand(run.Script); err != nil {
+			return exitNotFound, err
 		}
 	}
+	null, err := os.Open(os.DevNull)
+	if err != nil {
+		return 0, err
+	}
+	defer null.Close()
+	var sys syscall.SysProcAttr
+	// Only a cgroup holds on to what detaches itself. Other steps stay in the root one, where container tools expect to be.
+	group := fmt.Sprintf("/sys/fs/cgroup/step-%d", a.steps)
+	if stop != nil && os.Mkdir(group, 0o755) == nil {
+		if f, err := os.Open(group); err == nil {
+			defer f.Close()
+			sys.UseCgroupFD, sys.CgroupFD = true, int(f.Fd())
+		}
+	}
+
 	// From here on a failure is the job's: it names a user or a program that the image lacks.
-	exitCode, err = a.execute(command{argv: argv, env: run.Env, user: run.User}, stdout, stderr)
-	if err == nil {
+	child, err := a.start(run, a.withOutput(null), sys)
+	if err != nil {
+		if exitCode = exitCannotRun; errors.Is(err, fs.ErrNotExist) {
+			exitCode = exitNotFound
+		}
+		if broken := (brokenProgram{}); scripted && errors.As(err, &broken) {
+			return exitCode, blame(guest.BlameImage, "the image's shell cannot start: %w; mend the image, or choose another", err)
+		}
+		_, _ = fmt.Fprintln(stderr, "firebreak:", err)
 		return exitCode, nil
 	}
-	_, _ = fmt.Fprintln(stderr, "firebreak:", err)
-	if errors.Is(err, fs.ErrNotExist) {
-		return exitNotFound, nil
+	defer a.forwardOutput(stdout, stderr)()
+	select {
+	case <-child.exited:
+	case <-stop:
+		child.terminate(group)
 	}
-	return exitCannotRun, nil
+	return child.wait(), nil
 }
 
-func (a *agent) shellCommand(script string) ([]string, error) {
-	a.steps++
-	path := fmt.Sprintf("/run/step-%d.sh", a.steps)
+// terminate ends a process, its group and its cgroup.
+func (c *child) terminate(cgroup string) {
+	_ = syscall.Kill(-c.pid, syscall.SIGTERM)
+	select {
+	case <-c.exited:
+	case <-time.After(termTime):
+	}
+	_ = syscall.Kill(-c.pid, syscall.SIGKILL)
+	_ = os.WriteFile(cgroup+"/cgroup.kill", []byte("1"), 0)
+}
+
+func dirOf(run guest.Run) string {
+	if filepath.IsAbs(run.Dir) {
+		return run.Dir
+	}
+	return filepath.Join(guest.Workspace, run.Dir)
+}
+
+func (a *agent) scriptCommand(script string) ([]string, error) {
+	shell, err := a.findShell()
+	if err != nil {
+		return nil, err
+	}
+	path := fmt.Sprintf("%s/step-%d.sh", scriptDir, a.steps)
 	if err := os.WriteFile(path, []byte(script), 0o644); err != nil {
 		return nil, err
 	}
-	if bash, err := lookPath("bash", defaultPath); err == nil {
-		return []string{bash, "-eo", "pipefail", path}, nil
+	if filepath.Base(shell) == "bash" {
+		return []string{shell, "-eo", "pipefail", path}, nil
 	}
-	return []string{"/bin/sh", "-e", path}, nil
+	return []string{shell, "-e", path}, nil
 }
 
-type command struct {
-	argv  []string
-	env   map[string]string
-	user  string
-	stdin *os.File // nil for none
-}
-
-// execute runs c in the workspace and waits for it, but not for what it leaves running.
-func (a *agent) execute(c command, stdout, stderr io.Writer) (int, error) {
-	who, err := findAccount(c.user)
+// start starts run.Argv as its user, in its folder and in a session of its own.
+func (a *agent) start(run guest.Run, files []uintptr, sys syscall.SysProcAttr) (*child, error) {
+	who, err := findAccount(run.User)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	if err := a.handWorkspaceTo(who); err != nil {
-		return 0, err
+		return nil, err
 	}
 	env := map[string]string{"PATH": defaultPath, "HOME": who.home, "USER": who.name, "LANG": "C.UTF-8"}
-	maps.Copy(env, c.env)
-	path, err := lookPath(c.argv[0], env["PATH"])
+	maps.Copy(env, a.imageEnv)
+	maps.Copy(env, run.Env)
+	path, err := lookPath(run.Argv[0], env["PATH"])
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	if c.stdin == nil {
-		if c.stdin, err = os.Open(os.DevNull); err != nil {
-			return 0, err
-		}
+	if sys.Setctty {
+		_ = syscall.Fchown(int(files[0]), int(who.Uid), -1) // for programs that open their terminal by name
 	}
-	attr := &syscall.ProcAttr{
-		Dir:   guest.Workspace,
-		Files: []uintptr{c.stdin.Fd(), uintptr(a.output[0].writeFD), uintptr(a.output[1].writeFD)},
-		Sys:   &syscall.SysProcAttr{Setsid: true, Credential: &who.Credential},
-	}
+	sys.Setsid, sys.Credential = true, &who.Credential
+	attr := &syscall.ProcAttr{Dir: dirOf(run), Files: files, Sys: &sys}
 	for name, value := range env {
 		attr.Env = append(attr.Env, name+"="+value)
 	}
-	exited, err := a.children.start(path, c.argv, attr)
-	_ = c.stdin.Close()
+	child, err := a.children.start(path, run.Argv, attr)
 	if err != nil {
-		return 0, fmt.Errorf("%s: %w", c.argv[0], err)
+		return nil, whyNotStarted(path, attr.Dir, err)
 	}
-	defer a.output[0].forward(stdout)()
-	defer a.output[1].forward(stderr)()
-	return <-exited, nil
+	return child, nil
 }
 
-func lookPath(name, path string) (string, error) {
-	if strings.Contains(name, "/") {
-		return name, nil
-	}
-	for _, dir := range filepath.SplitList(path) {
-		file := filepath.Join(dir, name)
-		if info, err := os.Stat(file); err == nil && !info.IsDir() && info.Mode()&0o111 != 0 {
-			return file, nil
-		}
-	}
-	return "", fmt.Errorf("%s: command not found in the image: %w", name, fs.ErrNotExist)
+// withOutput returns the descriptors of a process that writes to the job's output.
+func (a *agent) withOutput(stdin *os.File) []uintptr {
+	return []uintptr{stdin.Fd(), uintptr(a.output[0].writeFD), uintptr(a.output[1].writeFD)}
 }
 
-type account struct {
-	syscall.Credential
-	name, home string
-}
-
-// findAccount takes a name from the image's /etc/passwd, or any numeric id.
-func findAccount(name string) (account, error) {
-	if name == "" {
-		return account{name: "root", home: "/root"}, nil
+func (a *agent) forwardOutput(stdout, stderr io.Writer) (stop func()) {
+	stopOut, stopErr := a.output[0].forward(stdout), a.output[1].forward(stderr)
+	return func() {
+		stopErr()
+		stopOut()
 	}
-	u, err := user.Lookup(name)
-	if _, notNumeric := strconv.ParseUint(name, 10, 32); err != nil && notNumeric == nil {
-		if u, err = user.LookupId(name); err != nil {
-			u, err = &user.User{Uid: name, Gid: name, Username: name, HomeDir: "/tmp"}, nil
-		}
-	}
-	if err != nil {
-		return account{}, fmt.Errorf("the image has no user %q; create it in an earlier step, or give a numeric id", name)
-	}
-	id := func(s string) uint32 { n, _ := strconv.ParseUint(s, 10, 32); return uint32(n) }
-	who := account{syscall.Credential{Uid: id(u.Uid), Gid: id(u.Gid)}, u.Username, u.HomeDir}
-	groups, _ := u.GroupIds()
-	for _, g := range groups {
-		who.Groups = append(who.Groups, id(g))
-	}
-	return who, nil
-}
-
-// handWorkspaceTo lets a step's user write the checkout, and what earlier steps added to it.
-func (a *agent) handWorkspaceTo(who account) error {
-	previous := a.owner
-	if a.owner = who.Uid; who.Uid == 0 || who.Uid == previous {
-		return nil
-	}
-	return filepath.WalkDir(guest.Workspace, func(path string, _ fs.DirEntry, err error) error {
-		if err = errors.Join(err, os.Lchown(path, int(who.Uid), int(who.Gid))); errors.Is(err, fs.ErrNotExist) {
-			return nil
-		}
-		return err
-	})
 }

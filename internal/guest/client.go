@@ -38,6 +38,35 @@ func (c *Client) Run(ctx context.Context, run Run, stdout, stderr io.Writer) (Re
 	return c.call(ctx, Request{Run: &run}, nil, stdout, stderr)
 }
 
+// Steer makes a request, and passes on inputs until it has its result.
+func (c *Client) Steer(ctx context.Context, request Request, inputs <-chan Input, stdout, stderr io.Writer) (Result, error) {
+	defer context.AfterFunc(ctx, func() { _ = c.Close() })()
+	stream, err := c.session.OpenStream()
+	if err != nil {
+		return Result{}, err
+	}
+	defer stream.Close() // which also ends a write that the guest is not taking
+	request.Steered = true
+	if err := writeJSON(stream, frameRequest, request); err != nil {
+		return Result{}, err
+	}
+	answered := make(chan struct{})
+	defer close(answered)
+	go func() {
+		for {
+			select {
+			case input := <-inputs:
+				if writeJSON(stream, frameInput, input) != nil {
+					return
+				}
+			case <-answered:
+				return
+			}
+		}
+	}()
+	return readReply(stream, stdout, stderr)
+}
+
 // Send makes a request that has no output. If upload is not nil, it writes what follows the request.
 func (c *Client) Send(ctx context.Context, request Request, upload func(io.Writer) error) (Result, error) {
 	return c.call(ctx, request, upload, io.Discard, io.Discard)

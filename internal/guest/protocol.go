@@ -2,17 +2,21 @@
 //
 // The link is one byte stream. After a greeting it carries yamux, and the host
 // opens one yamux stream for each request: a request frame, then any upload,
-// answered by output frames and one result frame. The guest never asks for
+// answered by output frames and one result frame. A steered request has input
+// frames in place of an upload, for as long as it runs. The guest never asks for
 // anything. The job can replace the agent, so the host trusts none of its bytes.
 package guest
 
 import (
+	"crypto/sha256"
 	"encoding/binary"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/netip"
+	"os"
 	"time"
 )
 
@@ -24,13 +28,16 @@ const (
 	Workspace = "/workspace"
 )
 
-// Request is one thing that the host asks of the agent. Exactly one field is set.
+// Request is one thing that the host asks of the agent. Exactly one field before Steered is set.
 type Request struct {
 	Attach  *Attach  `json:"attach,omitempty"`
 	Objects *Objects `json:"objects,omitempty"`
 	// Files says that a tar archive follows, to be unpacked in the workspace.
-	Files bool `json:"files,omitempty"`
-	Run   *Run `json:"run,omitempty"`
+	Files   bool     `json:"files,omitempty"`
+	Run     *Run     `json:"run,omitempty"`
+	Collect *Collect `json:"collect,omitempty"`
+	// Steered says that Inputs follow.
+	Steered bool `json:"steered,omitempty"`
 }
 
 // Attach turns a booted VM into a job's own.
@@ -40,13 +47,42 @@ type Attach struct {
 	ScratchLabel string       `json:"scratch_label"`
 	Address      netip.Prefix `json:"address"`
 	Gateway      netip.Addr   `json:"gateway"` // also the resolver
+	// Tools is the DiskID of the drive that has Firebreak's own git, where that is not the job's image.
+	Tools string `json:"tools,omitempty"`
+	// Env is the image's environment, as NAME=value.
+	Env []string `json:"env,omitempty"`
 }
 
-// Objects says that a git pack follows, holding Commit without its history.
+// DiskID tells one read-only drive from another, by the block that holds its file system's own id.
+func DiskID(path string) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	hash := sha256.New()
+	_, err = io.CopyN(hash, f, 4096)
+	return hex.EncodeToString(hash.Sum(nil)), err
+}
+
+// Objects says that a git pack follows, holding Commit.
 type Objects struct {
 	Commit string `json:"commit"`
 	// IndexOnly leaves the work tree empty, for a Files request to fill.
 	IndexOnly bool `json:"index_only,omitempty"`
+	Checkout
+}
+
+// Checkout is what a job asks for beyond one commit's files.
+type Checkout struct {
+	// Depth is that of the pack, and so of submodules. Zero is one, and less is all.
+	Depth int `json:"depth,omitempty"`
+	// Merge is a second commit in the pack, to merge the first into.
+	Merge string `json:"merge,omitempty"`
+	// Origin is where relative submodules and LFS start from.
+	Origin     string `json:"origin,omitempty"`
+	Submodules bool   `json:"submodules,omitempty"`
+	LFS        bool   `json:"lfs,omitempty"`
 }
 
 // Run runs Script in a shell, or else Argv as it is.
@@ -55,14 +91,55 @@ type Run struct {
 	Argv   []string          `json:"argv,omitempty"`
 	Env    map[string]string `json:"env,omitempty"`
 	User   string            `json:"user,omitempty"`
+	// Dir is absolute, or relative to the workspace.
+	Dir string `json:"dir,omitempty"`
+	// Shell runs a shell that reads the Data of Inputs, in place of Script. With a Window it gets a terminal.
+	Shell  bool    `json:"shell,omitempty"`
+	Window *Window `json:"window,omitempty"`
 }
+
+// Window is the size of a terminal.
+type Window struct {
+	Rows    uint16 `json:"rows"`
+	Columns uint16 `json:"columns"`
+}
+
+// Collect asks for a tar archive of the files that match, on stdout.
+type Collect struct {
+	Patterns []string `json:"patterns"`
+}
+
+// Input steers a request that is under way. One field is set.
+type Input struct {
+	Data []byte `json:"data,omitempty"`
+	// End says that there is no more Data.
+	End    bool    `json:"end,omitempty"`
+	Window *Window `json:"window,omitempty"`
+	// Stop asks for the request to end early, with all that it started.
+	Stop bool `json:"stop,omitempty"`
+}
+
+// Blame says what in a job's own making an error comes from.
+type Blame string
+
+// An error with none of these is the runner's.
+const (
+	BlameImage    Blame = "image"
+	BlameCheckout Blame = "checkout"
+	BlameConflict Blame = "conflict"
+	BlameStep     Blame = "step"
+)
 
 // Result is the guest's claim of how a request ended.
 type Result struct {
 	ExitCode    int    `json:"exit_code"`
 	Error       string `json:"error,omitempty"`
+	Blame       Blame  `json:"blame,omitempty"`
 	OutOfMemory bool   `json:"out_of_memory,omitempty"`
 	DiskFull    bool   `json:"disk_full,omitempty"`
+	// Files counts what a Collect sent. Unmatched has the index of each pattern that gave none.
+	Files     int   `json:"files,omitempty"`
+	Unmatched []int `json:"unmatched,omitempty"`
 }
 
 type frameKind byte
@@ -72,6 +149,7 @@ const (
 	frameStdout
 	frameStderr
 	frameResult
+	frameInput
 )
 
 const (
@@ -92,7 +170,7 @@ func writeFrame(w io.Writer, kind frameKind, payload []byte) error {
 	return err
 }
 
-func writeJSON[T Request | Result](w io.Writer, kind frameKind, message T) error {
+func writeJSON[T Request | Result | Input](w io.Writer, kind frameKind, message T) error {
 	payload, err := json.Marshal(message)
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package guest
 import (
 	"encoding/json"
 	"io"
+	"iter"
 	"net"
 	"slices"
 	"sync"
@@ -42,9 +43,23 @@ func answer(stream net.Conn, handle Handler) {
 	}
 	var mu sync.Mutex
 	result := handle(request, stream, &frameWriter{stream, &mu, frameStdout}, &frameWriter{stream, &mu, frameStderr})
-	// The host reads no result until its upload has been taken.
-	_, _ = io.Copy(io.Discard, stream)
+	if !request.Steered {
+		_, _ = io.Copy(io.Discard, stream) // the host reads no result until its upload has been taken
+	}
 	_ = writeJSON(stream, frameResult, result)
+}
+
+// Inputs yields what follows a steered request, until the host has the result or is gone.
+func Inputs(upload io.Reader) iter.Seq[Input] {
+	return func(yield func(Input) bool) {
+		for frames := (frameReader{r: upload, limit: maxRequest}); ; {
+			var input Input
+			kind, payload, err := frames.next()
+			if err != nil || kind != frameInput || json.Unmarshal(payload, &input) != nil || !yield(input) {
+				return
+			}
+		}
+	}
 }
 
 type frameWriter struct {

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/images"
 	"github.com/firebreak-ci/firebreak/internal/egress"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/guest"
@@ -52,7 +53,10 @@ type Shape struct {
 type Machine struct {
 	Info event.Machine
 
-	host    *Host
+	host *Host
+	// env is the image's. toolsID is set where the VM has the default image as a second drive.
+	env     []string
+	toolsID string
 	network *netns.Namespace
 	vm      *vm.VM
 	link    *guest.Client
@@ -90,18 +94,22 @@ func (h *Host) Boot(ctx context.Context, shape Shape) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
+	tools, toolsID, err := h.toolsFor(ctx, image)
+	if err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, bootTimeout, fmt.Errorf("the VM did not boot within %s", units.Duration(bootTimeout)))
 	defer cancel()
 
 	id := strings.ToLower(rand.Text()[:16])
-	m := &Machine{host: h, Info: event.Machine{
+	m := &Machine{host: h, env: image.Env, toolsID: toolsID, Info: event.Machine{
 		ID: id, Backend: string(h.Backend.Name), Version: h.Backend.Version, Emulated: h.Backend.Emulated,
 		Kernel: image.Kernel.Digest, Image: image.Root.Digest, CPUs: shape.CPUs, MemoryMiB: int64(shape.Memory / units.MiB),
 	}}
 	store, limits, dir := Images(h.Config), h.Config.Limits, filepath.Join(h.vmsDir(), id)
 	spec := vm.Spec{
 		ID: id, Dir: dir, CPUs: shape.CPUs, Memory: int64(shape.Memory),
-		Kernel: store.Path(image.Kernel), Initramfs: initramfs, Image: store.Path(image.Root), Scratch: filepath.Join(dir, "scratch"),
+		Kernel: store.Path(image.Kernel), Initramfs: initramfs, Image: store.Path(image.Root), Tools: tools, Scratch: filepath.Join(dir, "scratch"),
 		DiskBytes: int64(limits.DiskRate), DiskOps: int64(limits.DiskOps), NetworkBytes: int64(limits.NetworkRate), Console: int64(limits.Console),
 	}
 	err = h.perform(ctx,
@@ -140,6 +148,20 @@ func (h *Host) Boot(ctx context.Context, shape Shape) (*Machine, error) {
 	return m, nil
 }
 
+// toolsFor returns the drive that lends git to an image, which may have none. The default image needs no second drive.
+func (h *Host) toolsFor(ctx context.Context, image images.Image) (path, id string, err error) {
+	if image.Name == images.Default {
+		return "", "", nil
+	}
+	store := Images(h.Config)
+	tools, err := store.Ensure(ctx, images.Default, h.Progress)
+	if err != nil || tools.Root == image.Root {
+		return "", "", err
+	}
+	id, err = guest.DiskID(store.Path(tools.Root))
+	return store.Path(tools.Root), id, err
+}
+
 // Connect opens a new link to the agent, in place of any earlier one.
 func (m *Machine) Connect(ctx context.Context) error {
 	m.closeLink()
@@ -167,7 +189,7 @@ func (m *Machine) Attach(ctx context.Context, allow policy.Policy, sink event.Si
 			return nil
 		}},
 		setUp{StepAttach, func() error {
-			attach := guest.Attach{Time: time.Now(), Seed: make([]byte, 64), ScratchLabel: rootfs.ScratchLabel}
+			attach := guest.Attach{Time: time.Now(), Seed: make([]byte, 64), ScratchLabel: rootfs.ScratchLabel, Tools: m.toolsID, Env: m.env}
 			attach.Address, attach.Gateway = netns.Addresses()
 			_, _ = rand.Read(attach.Seed)
 			return m.send(ctx, guest.Request{Attach: &attach}, nil)

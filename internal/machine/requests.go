@@ -18,20 +18,23 @@ type Source struct {
 	Pack   func(context.Context, io.Writer) error
 	// Files, if set, writes a tar archive that takes the place of the commit's work tree.
 	Files func(context.Context, io.Writer) error
+	// Checkout says what the guest does with the pack. Beside Files only its Depth counts.
+	Checkout guest.Checkout
 }
 
 // GuestError is a failure that the agent reported. It is the guest's word.
 type GuestError struct{ guest.Result }
 
-func (e *GuestError) Error() string {
-	return "in the VM: " + text.Plain(text.Head(e.Result.Error, 2048))
-}
+func (e *GuestError) Error() string { return "in the VM: " + e.Text() }
+
+// Text returns what the agent said, bounded and inert.
+func (e *GuestError) Text() string { return text.Plain(text.Head(e.Result.Error, 2048)) }
 
 // Checkout fills the workspace.
 func (m *Machine) Checkout(ctx context.Context, s Source) error {
 	return m.host.perform(ctx, setUp{StepSource, func() (err error) {
 		if s.Pack != nil {
-			objects := guest.Objects{Commit: s.Commit, IndexOnly: s.Files != nil}
+			objects := guest.Objects{Commit: s.Commit, IndexOnly: s.Files != nil, Checkout: s.Checkout}
 			err = m.send(ctx, guest.Request{Objects: &objects}, func(w io.Writer) error { return s.Pack(ctx, w) })
 		}
 		if s.Files != nil && err == nil {
@@ -44,6 +47,15 @@ func (m *Machine) Checkout(ctx context.Context, s Source) error {
 // Run runs one command and passes on its output as it is written.
 func (m *Machine) Run(ctx context.Context, run guest.Run, stdout, stderr io.Writer) (guest.Result, error) {
 	result, err := m.link.Run(ctx, run, stdout, stderr)
+	if err == nil && result.Error != "" {
+		return result, &GuestError{result}
+	}
+	return result, m.explain(ctx, err)
+}
+
+// Steer makes a request that takes inputs while it runs. Whether the guest heeds them is for the caller to check.
+func (m *Machine) Steer(ctx context.Context, request guest.Request, inputs <-chan guest.Input, stdout, stderr io.Writer) (guest.Result, error) {
+	result, err := m.link.Steer(ctx, request, inputs, stdout, stderr)
 	if err == nil && result.Error != "" {
 		return result, &GuestError{result}
 	}

@@ -29,6 +29,9 @@ type Report struct {
 	Egress     []*Egress                 `json:"egress"`
 	Dropped    []*event.Drop             `json:"dropped"`
 	Limits     []event.Limit             `json:"limits"`
+	// Artifacts and JUnit are nil unless the job named such files, and got as far as collecting them.
+	Artifacts *event.Collected `json:"artifacts"`
+	JUnit     *event.Collected `json:"junit,omitempty"`
 
 	stepStart time.Time
 	egress    map[egressKey]*Egress
@@ -98,12 +101,15 @@ func (r *Report) Add(e event.Event) {
 		}
 	case e.StepStarted != nil && e.StepStarted.Index < len(r.Steps):
 		r.Steps[e.StepStarted.Index].Conclusion, r.stepStart = Running, e.Time
+	case e.StepSkipped != nil && e.StepSkipped.Index < len(r.Steps):
+		r.Steps[e.StepSkipped.Index].Conclusion = Skipped
 	case e.StepFinished != nil && e.StepFinished.Index < len(r.Steps):
 		r.timeRunningStep(e.Time)
-		step := &r.Steps[e.StepFinished.Index]
-		if step.Conclusion, step.ExitCode = StepState(event.Success), new(e.StepFinished.ExitCode); *step.ExitCode != 0 {
-			step.Conclusion = StepState(event.Failure)
-		}
+		r.Steps[e.StepFinished.Index].end(*e.StepFinished)
+	case e.Collected != nil && e.Collected.Kind == event.Artifacts:
+		r.Artifacts = e.Collected
+	case e.Collected != nil:
+		r.JUnit = e.Collected
 	case e.Lookup != nil && e.Lookup.Verdict == event.Denied && !e.Lookup.Probe:
 		r.entry(egressKey{e.Lookup.Host, 0, event.Denied, e.Lookup.Reason}).Count++
 	case e.Connection != nil:
@@ -116,6 +122,17 @@ func (r *Report) Add(e event.Event) {
 		r.Limits = append(r.Limits, *e.Limit)
 	case e.Finished != nil:
 		r.finish(*e.Finished)
+	}
+}
+
+func (s *Step) end(f event.StepFinished) {
+	switch {
+	case f.TimedOut:
+		s.Conclusion = StepState(event.TimedOut)
+	case f.ExitCode != 0:
+		s.Conclusion, s.ExitCode = StepState(event.Failure), &f.ExitCode
+	default:
+		s.Conclusion, s.ExitCode = StepState(event.Success), &f.ExitCode
 	}
 }
 

@@ -80,7 +80,7 @@ func (r *Report) Remarks() []string {
 	for _, l := range r.Limits {
 		remarks = append(remarks, fmt.Sprintf("%s (%s)", text.Line(l.Message), l.Setting))
 	}
-	return remarks
+	return append(remarks, r.uncollected()...)
 }
 
 // Troubles returns, a line each, the hosts that the job did not reach, and then the Remarks.

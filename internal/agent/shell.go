@@ -1,0 +1,107 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/firebreak-ci/firebreak/internal/guest"
+)
+
+// lastWords is how long a terminal is still read after its shell has gone, if something else keeps it open.
+const lastWords = 500 * time.Millisecond
+
+// shell runs a shell for a person, on a terminal or on a pipe.
+func (a *agent) shell(run guest.Run, inputs iter.Seq[guest.Input], stdout, stderr io.Writer) (int, error) {
+	shell, err := a.findShell()
+	if err != nil {
+		return 0, err
+	}
+	run.Argv = []string{shell}
+	// The step may have failed for want of just these.
+	if info, err := os.Stat(dirOf(run)); err != nil || !info.IsDir() {
+		run.Dir = ""
+	}
+	if _, err := findAccount(run.User); err != nil {
+		run.User = ""
+	}
+	if run.Window != nil {
+		return a.shellOnTerminal(run, inputs, stdout, stderr)
+	}
+	stdin, feed, err := os.Pipe()
+	if err != nil {
+		return 0, err
+	}
+	defer feed.Close()
+	child, err := a.start(run, a.withOutput(stdin), syscall.SysProcAttr{})
+	if _ = stdin.Close(); err != nil {
+		return 0, err
+	}
+	defer a.forwardOutput(stdout, stderr)()
+	go func() {
+		for input := range inputs {
+			if _, _ = feed.Write(input.Data); input.End {
+				_ = feed.Close()
+			}
+		}
+	}()
+	return child.wait(), nil
+}
+
+// shellOnTerminal sends the terminal's output on stdout, and that of what the steps left running on stderr.
+func (a *agent) shellOnTerminal(run guest.Run, inputs iter.Seq[guest.Input], stdout, stderr io.Writer) (int, error) {
+	master, slave, err := openTerminal()
+	if err != nil {
+		return 0, fmt.Errorf("open a terminal: %w", err)
+	}
+	defer master.Close()
+	resize(master, *run.Window)
+	child, err := a.start(run, []uintptr{slave.Fd(), slave.Fd(), slave.Fd()}, syscall.SysProcAttr{Setctty: true})
+	if _ = slave.Close(); err != nil {
+		return 0, err
+	}
+	defer a.forwardOutput(stderr, stderr)()
+	go func() {
+		for input := range inputs {
+			if _, _ = master.Write(input.Data); input.Window != nil {
+				resize(master, *input.Window)
+			}
+		}
+	}()
+	go func() {
+		<-child.exited
+		_ = master.SetReadDeadline(time.Now().Add(lastWords))
+	}()
+	_, _ = io.Copy(stdout, master)
+	return child.wait(), nil
+}
+
+func openTerminal() (master, slave *os.File, err error) {
+	fd, err := unix.Open("/dev/pts/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	master = os.NewFile(uintptr(fd), "terminal")
+	number, err := unix.IoctlGetInt(fd, unix.TIOCGPTN)
+	if err = errors.Join(err, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0)); err == nil {
+		slave, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, master.Close())
+	}
+	return master, slave, nil
+}
+
+func resize(master *os.File, w guest.Window) {
+	if conn, err := master.SyscallConn(); err == nil {
+		_ = conn.Control(func(fd uintptr) {
+			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: w.Rows, Col: w.Columns})
+		})
+	}
+}
