@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	_ "embed"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -34,22 +33,15 @@ var packages = []string{
 //go:embed customize.sh
 var customize []byte
 
-// Ensure returns the named image, and builds the default one if it is missing.
-func (s Store) Ensure(ctx context.Context, name string, progress io.Writer) (Image, error) {
-	if digestPattern.MatchString(name) {
-		if image, err := s.Get(Default); err == nil && image.Root.Digest == name {
-			return image, nil
-		}
-		return Image{}, fmt.Errorf("%w: %s is no longer stored", ErrUnusable, name)
-	}
-	image, err := s.Get(name)
-	if name != Default || !errors.Is(err, fs.ErrNotExist) {
-		s.tidy()
+// ensureDefault builds the default image if it is missing.
+func (s Store) ensureDefault(ctx context.Context, progress io.Writer) (Image, error) {
+	image, err := s.use(s.manifestPath(Default))
+	if !errors.Is(err, fs.ErrNotExist) {
 		return image, err
 	}
 	err = s.withWorkDir(ctx, progress, func(work string) error {
 		// Another process may have built it while this one waited.
-		if image, err = s.Get(name); errors.Is(err, fs.ErrNotExist) {
+		if image, err = s.use(s.manifestPath(Default)); errors.Is(err, fs.ErrNotExist) {
 			image, err = s.build(ctx, work, progress)
 		}
 		return err
@@ -68,16 +60,6 @@ func (s Store) Build(ctx context.Context, progress io.Writer) (image Image, err 
 
 func (s Store) lockPath() string { return filepath.Join(s.Dir, "lock") }
 func (s Store) workDir() string  { return filepath.Join(s.Dir, "work") }
-
-// tidy removes the remains of a build that was killed.
-func (s Store) tidy() {
-	if _, err := os.Stat(s.workDir()); err != nil {
-		return
-	}
-	if lock, err := filelock.Try(s.lockPath()); err == nil {
-		_, _ = os.RemoveAll(s.workDir()), lock.Close()
-	}
-}
 
 // withWorkDir runs fn with the store's lock and an empty folder, clearing what a crash left there.
 func (s Store) withWorkDir(ctx context.Context, progress io.Writer, fn func(work string) error) error {
@@ -122,14 +104,7 @@ func (s Store) build(ctx context.Context, work string, progress io.Writer) (Imag
 			return Image{}, err
 		}
 	}
-	manifest, err := json.MarshalIndent(image, "", "  ")
-	if err == nil {
-		err = os.WriteFile(work+"/manifest", append(manifest, '\n'), 0o600)
-	}
-	if err != nil {
-		return Image{}, err
-	}
-	return image, publish(work+"/manifest", s.manifestPath(Default))
+	return image, s.setName(image)
 }
 
 func (s Store) bootstrap(ctx context.Context, work, root string, progress io.Writer) error {

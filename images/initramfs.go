@@ -2,53 +2,64 @@ package images
 
 import (
 	"bytes"
-	"context"
+	"crypto/sha256"
 	"debug/elf"
 	"errors"
 	"fmt"
-	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/cavaliergopher/cpio"
+	"golang.org/x/sys/unix"
 )
 
+// Agent is the program that a guest starts with.
+type Agent struct {
+	path string
+	blob Blob
+}
+
+// ReadAgent hashes the program at path.
+func ReadAgent(path string) (Agent, error) {
+	blob, err := digestOf(path)
+	return Agent{path, blob}, err
+}
+
 // Initramfs returns the path of an initramfs that holds the image's boot modules
-// and runs the program at agent. The agent is no part of the image, so an
-// upgrade of Firebreak needs no new one.
-func (s Store) Initramfs(ctx context.Context, image Image, agent string) (string, error) {
-	program, err := digestOf(agent)
+// and runs the agent. The agent is no part of the image, so an upgrade of
+// Firebreak needs no new one.
+func (s Store) Initramfs(image Image, agent Agent) (string, error) {
+	path := s.initramfsPath(image, agent.blob)
+	if err := s.locked(unix.LOCK_SH, func() error { return markUsed(path) }); !errors.Is(err, fs.ErrNotExist) {
+		return path, err
+	}
+	init, err := readStatic(agent.path)
 	if err != nil {
 		return "", err
 	}
-	short := func(b Blob) string { return strings.TrimPrefix(b.Digest, "sha256:")[:32] }
-	path := filepath.Join(s.Dir, "initramfs", short(image.Modules)+"-"+short(program))
-	if _, err := os.Stat(path); err == nil {
-		return path, nil
+	modules, err := os.ReadFile(s.Path(image.Modules))
+	if err != nil {
+		return "", err
 	}
-	return path, s.withWorkDir(ctx, io.Discard, func(work string) error {
-		init, err := readStatic(agent)
-		if err != nil {
-			return err
-		}
-		modules, err := os.ReadFile(s.Path(image.Modules))
-		if err != nil {
-			return err
-		}
-		// The kernel unpacks archives that follow one another.
-		archive := bytes.NewBuffer(modules)
-		w := cpio.NewWriter(archive)
-		if err := errors.Join(addFile(w, "init", init), w.Close()); err != nil {
-			return err
-		}
-		if err := os.WriteFile(work+"/initramfs", archive.Bytes(), 0o600); err != nil {
-			return err
-		}
-		return publish(work+"/initramfs", path)
-	})
+	// The kernel unpacks archives that follow one another.
+	archive := bytes.NewBuffer(modules)
+	w := cpio.NewWriter(archive)
+	if err := errors.Join(addFile(w, "init", init), w.Close()); err != nil {
+		return "", err
+	}
+	// An upgrade may have replaced the program since it was hashed.
+	path = s.initramfsPath(image, Blob{Digest: fmt.Sprintf("sha256:%x", sha256.Sum256(init))})
+	return path, s.locked(unix.LOCK_SH, func() error { return s.writeFile(path, archive.Bytes()) })
 }
+
+func (s Store) initramfsPath(image Image, agent Blob) string {
+	return filepath.Join(s.Dir, "initramfs", image.Modules.short()+"-"+agent.short())
+}
+
+func (b Blob) short() string { return fmt.Sprintf("%.32s", strings.TrimPrefix(b.Digest, "sha256:")) }
 
 func readStatic(path string) ([]byte, error) {
 	program, err := os.ReadFile(path)

@@ -2,19 +2,20 @@ package images
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"regexp"
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
+
+	"github.com/firebreak-ci/firebreak/images/internal/oci"
 )
 
 // ErrUnusable is wrapped by errors that lie in the image or its name, which trying again will not mend.
-var ErrUnusable = errors.New("the image cannot be used")
+var ErrUnusable = oci.ErrUnusable
 
 const (
-	maxName = 512
+	maxPart = 255
 	// officialFolder is where the default registry keeps images that have no owner in their name.
 	officialFolder = "library/"
 	word           = `[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*`
@@ -42,24 +43,12 @@ func CheckName(s string) error {
 
 func parseName(s string) (reference, error) {
 	r := split(s)
-	var wrong string
+	wrong := r.check()
 	switch {
-	case len(s) > maxName || len(r.repository) > 255:
-		wrong = "it is too long"
 	case strings.Contains(s, "://"):
 		wrong = "it has a URL's scheme"
 	case strings.HasPrefix(s, "sha256:"):
 		wrong = "a digest needs a repository and @ before it"
-	case !hostPattern.MatchString(r.host):
-		wrong = "what comes before the first / is not a registry's host"
-	case !repositoryPattern.MatchString(r.repository):
-		wrong = "a repository has only lower-case letters and digits, joined by . _ - or /"
-	case r.tag != "" && !tagPattern.MatchString(r.tag):
-		wrong = "a tag has up to 128 letters, digits, dots, dashes and underscores"
-	case r.digest != "" && !digestPattern.MatchString(r.digest):
-		wrong = "a digest is sha256: and 64 lower-case hex digits"
-	case r.host == name.DefaultRegistry && r.repository == officialFolder+Default:
-		wrong = "default is the image that Firebreak builds, and takes no tag"
 	}
 	if wrong != "" {
 		return reference{}, fmt.Errorf("%.200q is not an image's name (%s); write one like golang:1.26 or registry.example.test/team/image:tag", s, wrong)
@@ -68,6 +57,25 @@ func parseName(s string) (reference, error) {
 		r.tag = "" // a registry ignores it
 	}
 	return r, nil
+}
+
+// check returns what is wrong with the parts, if anything.
+func (r reference) check() string {
+	switch {
+	case len(r.host) > maxPart || len(r.repository) > maxPart:
+		return "it is too long"
+	case !hostPattern.MatchString(r.host):
+		return "what comes before the first / is not a registry's host"
+	case !repositoryPattern.MatchString(r.repository):
+		return "a repository has only lower-case letters and digits, joined by . _ - or /"
+	case r.tag != "" && !tagPattern.MatchString(r.tag):
+		return "a tag has up to 128 letters, digits, dots, dashes and underscores"
+	case r.digest != "" && !digestPattern.MatchString(r.digest):
+		return "a digest is sha256: and 64 lower-case hex digits"
+	case r.host == name.DefaultRegistry && r.repository == officialFolder+Default:
+		return "default is the image that Firebreak builds, and has no other spelling"
+	}
+	return ""
 }
 
 // split takes a name or a pattern apart, and fills in the default registry. It checks nothing.
@@ -97,7 +105,7 @@ func normalHost(host string) string {
 		}
 		return r
 	}, host)
-	if registry, err := name.NewRegistry(host); err == nil {
+	if registry, err := name.NewRegistry(host); err == nil && host != "" {
 		return registry.RegistryStr() // the library knows the default registry's other name
 	}
 	return host
@@ -107,7 +115,7 @@ func normalHost(host string) string {
 func (r reference) String() string {
 	s := r.host + "/" + r.repository
 	for _, short := range []string{r.repository, strings.TrimPrefix(r.repository, officialFolder)} {
-		if split(short) == (reference{host: r.host, repository: r.repository}) {
+		if split(short) == (reference{host: r.host, repository: r.repository}) && short != "sha256" {
 			s = short
 		}
 	}

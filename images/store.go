@@ -1,10 +1,11 @@
-// Package images builds and stores kernels and base images.
+// Package images builds, imports and stores kernels and base images.
 //
 // Files are stored under their SHA-256 digest, read-only, and appear only when
 // they are whole. A small manifest gives a set of them a name:
 //
 //	blobs/sha256-<hex>
 //	names/<name>.json
+//	roots/sha256-<hex>.json, by which an image is found once its name has moved on
 package images
 
 import (
@@ -18,6 +19,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 )
@@ -25,9 +27,13 @@ import (
 // Default names the image that Build makes.
 const Default = "default"
 
-const manifestFormat = 1
+// A manifest of importedFormat has no kernel.
+const (
+	manifestFormat = 1
+	importedFormat = 2
+)
 
-var namePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]*$`)
+var plainName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,127}$`)
 
 // Blob is a stored file.
 type Blob struct {
@@ -36,24 +42,44 @@ type Blob struct {
 }
 
 // Image is a root file system with the kernel that boots it.
+// Only the default image has a kernel of its own. Ensure lends it to the others.
 type Image struct {
 	Format        int       `json:"format"`
 	Name          string    `json:"name"`
 	Built         time.Time `json:"built"`
-	KernelVersion string    `json:"kernel_version"`
+	KernelVersion string    `json:"kernel_version,omitempty"`
 	Root          Blob      `json:"root"`
-	Kernel        Blob      `json:"kernel"`
+	Kernel        Blob      `json:"kernel,omitzero"`
 	// Modules is a cpio archive of the modules that the agent needs to reach its devices.
-	Modules Blob `json:"modules"`
+	Modules Blob `json:"modules,omitzero"`
 	// Env is the image's own environment, as NAME=value.
-	Env []string `json:"env,omitempty"`
+	Env    []string `json:"env,omitempty"`
+	Origin Origin   `json:"origin,omitzero"`
 }
+
+// Origin says where an image came from. The default image has none.
+type Origin struct {
+	// Source is a registry's reference, or an archive's file name.
+	Source string `json:"source"`
+	// Digest is what the registry knows the image by.
+	Digest string `json:"digest,omitempty"`
+	// Config is the digest of the image's configuration, which Docker calls its ID.
+	Config string `json:"config"`
+	// Checked is when the registry was last asked for the name. An image that the operator imported has none, and stays as it is.
+	Checked time.Time `json:"checked,omitzero"`
+}
+
+// Pulled reports whether the image is stored only because a job named it.
+func (i Image) Pulled() bool { return !i.Origin.Checked.IsZero() }
 
 // Store is a folder of images. Several processes may share it.
 type Store struct {
 	Dir string
 	// Mirror is the Debian mirror to build from. If empty, mmdebstrap chooses.
-	Mirror string
+	Mirror     string
+	Registries Registries
+	// MaxSize is the most that an image may unpack to, if it is set. KeepFree is what an import leaves free on the disk.
+	MaxSize, KeepFree int64
 }
 
 // Path returns where a blob is.
@@ -61,29 +87,64 @@ func (s Store) Path(b Blob) string {
 	return filepath.Join(s.Dir, "blobs", strings.Replace(b.Digest, ":", "-", 1))
 }
 
-func (s Store) manifestPath(name string) string { return filepath.Join(s.Dir, "names", name+".json") }
+// key turns the shortest spelling of a name into a file's name.
+func key(name string) string {
+	if plainName.MatchString(name) {
+		return name
+	}
+	return fmt.Sprintf("_%x", sha256.Sum256([]byte(name)))
+}
 
-// Get returns the named image. The error is fs.ErrNotExist if it was never built.
+func (s Store) manifestPath(name string) string {
+	return filepath.Join(s.Dir, "names", key(name)+".json")
+}
+
+func (s Store) rootPath(digest string) string {
+	return filepath.Join(s.Dir, "roots", strings.Replace(digest, ":", "-", 1)+".json")
+}
+
+// shortest gives the one spelling under which a name is stored.
+func shortest(name string) (string, error) {
+	if name == Default {
+		return name, nil
+	}
+	r, err := parseName(name)
+	return r.String(), err
+}
+
+// Get returns the named image as it is stored. The error is fs.ErrNotExist if it is not.
 // It checks sizes, which takes constant time; Verify checks contents.
 func (s Store) Get(name string) (Image, error) {
-	if !namePattern.MatchString(name) {
-		return Image{}, fmt.Errorf("%q is not an image's name", name)
-	}
-	data, err := os.ReadFile(s.manifestPath(name))
+	name, err := shortest(name)
 	if err != nil {
 		return Image{}, err
 	}
-	var image Image
-	if err := json.Unmarshal(data, &image); err != nil {
-		return Image{}, damaged(name, err.Error())
-	}
-	if image.Format > manifestFormat {
-		return Image{}, fmt.Errorf("image %q was stored by a newer Firebreak; upgrade this one", name)
+	return s.load(s.manifestPath(name))
+}
+
+func (s Store) load(path string) (Image, error) {
+	image, err := readManifest(path)
+	if err != nil {
+		return Image{}, err
 	}
 	for _, b := range image.blobs() {
 		if info, err := os.Stat(s.Path(b)); err != nil || !digestPattern.MatchString(b.Digest) || info.Size() != b.Size {
-			return Image{}, damaged(name, s.Path(b)+" is missing or has the wrong size")
+			return image, damaged(image.Name, s.Path(b)+" is missing or has the wrong size")
 		}
+	}
+	return image, nil
+}
+
+func readManifest(path string) (image Image, err error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return Image{}, err
+	}
+	if err := json.Unmarshal(data, &image); err != nil {
+		return Image{}, fmt.Errorf("%s is damaged (%w); delete it, and build or import the image again", path, err)
+	}
+	if image.Format > importedFormat {
+		return Image{}, fmt.Errorf("image %q was stored by a newer Firebreak; upgrade this one", image.Name)
 	}
 	return image, nil
 }
@@ -102,25 +163,37 @@ func (s Store) Verify(image Image) error {
 
 // List returns every image, by name.
 func (s Store) List() ([]Image, error) {
-	entries, err := os.ReadDir(filepath.Join(s.Dir, "names"))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	paths, err := s.files("names")
+	if err != nil {
 		return nil, err
 	}
 	list := []Image{}
-	for _, e := range entries {
-		image, err := s.Get(strings.TrimSuffix(e.Name(), ".json"))
-		if err != nil {
+	for _, path := range paths {
+		image, err := s.load(path)
+		if errors.Is(err, fs.ErrNotExist) { // removed just now
+			continue
+		} else if err != nil {
 			return nil, err
 		}
 		list = append(list, image)
 	}
+	slices.SortFunc(list, func(a, b Image) int { return strings.Compare(a.Name, b.Name) })
 	return list, nil
 }
 
-func (i Image) blobs() []Blob { return []Blob{i.Root, i.Kernel, i.Modules} }
+func (i Image) blobs() []Blob {
+	if i.Kernel.Digest == "" && i.Name != Default {
+		return []Blob{i.Root}
+	}
+	return []Blob{i.Root, i.Kernel, i.Modules}
+}
 
 func damaged(name, how string) error {
-	return fmt.Errorf("image %q is damaged (%s); run `firebreak image build`", name, how)
+	fix := "run `firebreak image build`"
+	if name != Default {
+		fix = "import it again, or run `firebreak image remove " + name + "`"
+	}
+	return fmt.Errorf("image %q is damaged (%s); %s", name, how, fix)
 }
 
 func digestOf(path string) (Blob, error) {
@@ -132,33 +205,4 @@ func digestOf(path string) (Blob, error) {
 	hash := sha256.New()
 	size, err := io.Copy(hash, f)
 	return Blob{"sha256:" + hex.EncodeToString(hash.Sum(nil)), size}, err
-}
-
-// add moves a finished file into the store.
-func (s Store) add(path string) (Blob, error) {
-	b, err := digestOf(path)
-	if err != nil {
-		return Blob{}, err
-	}
-	return b, publish(path, s.Path(b))
-}
-
-// publish gives a file its final name, durably, and only after its contents are.
-// It is readable by all, since each VMM has a uid of its own.
-func publish(from, to string) error {
-	if err := errors.Join(os.Chmod(from, 0o444), syncPath(from), os.MkdirAll(filepath.Dir(to), 0o755)); err != nil {
-		return err
-	}
-	if err := os.Rename(from, to); err != nil {
-		return err
-	}
-	return syncPath(filepath.Dir(to))
-}
-
-func syncPath(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
 }

@@ -79,7 +79,7 @@ func TestKilledRebuildIsTidiedAndARunningOneIsNot(t *testing.T) {
 
 func TestAgentMustBeStatic(t *testing.T) {
 	s, image := stored(t)
-	_, err := s.Initramfs(t.Context(), image, "/bin/sh")
+	_, err := s.Initramfs(image, must.Get(ReadAgent("/bin/sh")))
 	must.Fail(t, err, "CGO_ENABLED=0")
 }
 

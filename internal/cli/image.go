@@ -1,8 +1,12 @@
 package cli
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"text/tabwriter"
 	"time"
 
@@ -10,6 +14,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/images"
 	"github.com/firebreak-ci/firebreak/internal/machine"
+	"github.com/firebreak-ci/firebreak/internal/text"
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
@@ -19,8 +24,9 @@ func imageCommand() *cobra.Command {
 	build.Flags().BoolVar(&ifMissing, "if-missing", false, "keep an image that is already there")
 	list := &cobra.Command{Use: "list", Short: "List the stored images", Args: cobra.NoArgs}
 	list.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	cmd := group("image", "Build and list images", build, list)
+	cmd := group("image", "Build, import, list and remove images", build, list)
 	configFile := addConfigFlag(cmd, configUsage)
+	cmd.AddCommand(imageImportCommand(configFile), imageRemoveCommand(configFile), imagePruneCommand(configFile))
 
 	build.RunE = func(cmd *cobra.Command, _ []string) error {
 		c, err := configFile.loadOrDefault()
@@ -59,11 +65,109 @@ func imageCommand() *cobra.Command {
 	return cmd
 }
 
+func imageImportCommand(configFile *configFlag) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "import SOURCE", Short: "Store an OCI image from a registry, an archive or an OCI layout", Args: cobra.ExactArgs(1),
+		Example: `  firebreak image import golang:1.26
+  firebreak image import ./tools.tar.gz --name tools:3
+  docker save tools:3 | firebreak image import -`,
+	}
+	name := cmd.Flags().String("name", "", "what job files call it (default: its own `NAME`)")
+	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, err := configFile.loadOrDefault()
+		if err != nil {
+			return err
+		}
+		image, err := importImage(cmd.Context(), machine.Images(c), args[0], *name)
+		if err != nil {
+			return fmt.Errorf("import %s: %w", args[0], err)
+		}
+		if !c.Images.Allows(image.Name) {
+			say("to let the daemon's jobs use it, add %q to images.allow", image.Name)
+		}
+		if *asJSON {
+			return writeJSON(os.Stdout, image)
+		}
+		return printImages([]images.Image{image})
+	}
+	return cmd
+}
+
+var archiveName = regexp.MustCompile(`^[./~]|/$|^[^:]*\.(tar|tgz|gz|zst|bz2|xz|oci)$`)
+
+// importImage takes a source for a file if it looks like one, or is one. A folder must be an OCI layout for that,
+// or a project's folder "node" would hide the image of that name.
+func importImage(ctx context.Context, store images.Store, source, name string) (images.Image, error) {
+	if source == "-" {
+		return store.ImportArchive(ctx, os.Stdin, name, os.Stderr)
+	}
+	isFile := func(path string) bool {
+		info, err := os.Stat(path)
+		return err == nil && !info.IsDir()
+	}
+	if !archiveName.MatchString(source) && !isFile(source) && !isFile(source+"/index.json") && !isFile(source+"/manifest.json") {
+		return store.ImportReference(ctx, source, name, os.Stderr)
+	}
+	f, err := os.Open(source)
+	if err != nil {
+		return images.Image{}, err
+	}
+	defer f.Close()
+	return store.ImportArchive(ctx, f, name, os.Stderr)
+}
+
+func imageRemoveCommand(configFile *configFlag) *cobra.Command {
+	return &cobra.Command{
+		Use: "remove NAME...", Aliases: []string{"rm"}, Short: "Forget images; prune then frees their space", Args: cobra.MinimumNArgs(1),
+		RunE: func(_ *cobra.Command, names []string) error {
+			c, err := configFile.loadOrDefault()
+			if err != nil {
+				return err
+			}
+			for _, name := range names {
+				err = errors.Join(err, machine.Images(c).Remove(name))
+			}
+			return err
+		},
+	}
+}
+
+func imagePruneCommand(configFile *configFlag) *cobra.Command {
+	cmd := &cobra.Command{Use: "prune", Short: "Remove the stored files that no image's name needs", Args: cobra.NoArgs}
+	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	cmd.RunE = func(*cobra.Command, []string) error {
+		c, err := configFile.loadOrDefault()
+		if err != nil {
+			return err
+		}
+		pruned, err := machine.Images(c).Prune()
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return writeJSON(os.Stdout, pruned)
+		}
+		fmt.Printf("Files removed: %d (%s)\n", pruned.Files, units.Size(pruned.Bytes))
+		if pruned.Recent > 0 {
+			fmt.Printf("Files kept for VMs that may be starting: %d; prune again in ten minutes\n", pruned.Recent)
+		}
+		return nil
+	}
+	return cmd
+}
+
 func printImages(list []images.Image) error {
 	table := newTable()
-	fmt.Fprintln(table, "NAME\tDIGEST\tSIZE\tKERNEL\tBUILT")
+	fmt.Fprintln(table, "NAME\tDIGEST\tSIZE\tKERNEL\tBUILT\tSOURCE")
 	for _, i := range list {
-		fmt.Fprintf(table, "%s\t%.19s\t%s\t%s\t%s\n", i.Name, i.Root.Digest, units.Size(i.Root.Size), i.KernelVersion, localTime(i.Built))
+		source := "imported from " + text.Line(i.Origin.Source)
+		if i.Pulled() {
+			source = "pulled for a job"
+		} else if i.Name == images.Default {
+			source = "built here"
+		}
+		fmt.Fprintf(table, "%s\t%.19s\t%s\t%s\t%s\t%s\n", i.Name, i.Root.Digest, units.Size(i.Root.Size), cmp.Or(i.KernelVersion, "-"), localTime(i.Built), source)
 	}
 	return table.Flush()
 }

@@ -29,14 +29,14 @@ const agentName = "firebreak-agent"
 type Host struct {
 	Config  *config.Config
 	Backend *vm.Backend
-	// Progress hears of an image being built.
+	// Progress hears of an image being built or pulled.
 	Progress io.Writer
 	// KeepFree is what must be left on the host's disk beside each new VM's own.
 	KeepFree units.Size
 	// AfterStep, if set, is called after each step of a VM's set-up. An error from it fails that step.
 	AfterStep func(Step) error
 
-	agent   string
+	agent   images.Agent
 	outside egress.Outside
 }
 
@@ -46,8 +46,11 @@ func NewHost(ctx context.Context, c *config.Config, progress io.Writer) (*Host, 
 		return nil, err
 	}
 	h := &Host{Config: c, Progress: progress, KeepFree: c.Limits.FreeDisk, outside: egress.System(c.Egress.DNS)}
-	var err error
-	if h.agent, err = FindAgent(); err != nil {
+	agent, err := FindAgent()
+	if err == nil {
+		h.agent, err = images.ReadAgent(agent)
+	}
+	if err != nil {
 		return nil, err
 	}
 	if h.Backend, err = vm.Find(ctx, vm.Options{Name: vm.Name(c.VM.Backend)}); err != nil {
@@ -80,14 +83,17 @@ func FindAgent() (string, error) {
 
 // Images returns the store that a configuration names.
 func Images(c *config.Config) images.Store {
-	return images.Store{Dir: c.ImageDir, Mirror: c.Images.Mirror}
+	return images.Store{
+		Dir: c.ImageDir, Mirror: c.Images.Mirror, Registries: c.Images.Registries(),
+		MaxSize: int64(c.Limits.Image), KeepFree: int64(c.Limits.FreeDisk),
+	}
 }
 
 // Prepare makes ready all that a VM of this image boots from. It is quick once done.
 func (h *Host) Prepare(ctx context.Context, name string) (image images.Image, initramfs string, err error) {
 	store := Images(h.Config)
 	if image, err = store.Ensure(ctx, name, h.Progress); err == nil {
-		initramfs, err = store.Initramfs(ctx, image, h.agent)
+		initramfs, err = store.Initramfs(image, h.agent)
 	}
 	return image, initramfs, err
 }

@@ -66,7 +66,11 @@ func main() {
 }
 
 func run(ctx context.Context, files []string, command string) (int, error) {
-	agent, err := machine.FindAgent()
+	path, err := machine.FindAgent()
+	if err != nil {
+		return 0, err
+	}
+	agent, err := images.ReadAgent(path)
 	if err != nil {
 		return 0, err
 	}
@@ -75,7 +79,7 @@ func run(ctx context.Context, files []string, command string) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	initramfs, err := store.Initramfs(ctx, image, agent)
+	initramfs, err := store.Initramfs(image, agent)
 	if err != nil {
 		return 0, err
 	}
