@@ -72,7 +72,8 @@ func glob(root, pattern string, excluded []string) (files []string) {
 	}
 	_ = filepath.WalkDir(start, func(file string, entry fs.DirEntry, walkErr error) error {
 		name, _ := filepath.Rel(root, file)
-		out := slices.ContainsFunc(excluded, func(p string) bool { return covers(p, name) })
+		// A repository's settings can run programs on the machine of whoever unpacks them.
+		out := strings.Contains("/"+strings.ToLower(name)+"/", "/.git/") || slices.ContainsFunc(excluded, func(p string) bool { return covers(p, name) })
 		switch {
 		case walkErr != nil || !filepath.IsLocal(name):
 		case entry.IsDir():

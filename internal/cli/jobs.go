@@ -7,12 +7,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/store"
 )
 
 // jobsView is what the jobs commands share. They read the daemon's state folder, and work while it is down.
 type jobsView struct {
 	db       *store.Store
+	config   *config.Config
 	stateDir string
 	asJSON   bool
 }
@@ -31,16 +33,14 @@ func jobsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			v.stateDir = c.StateDir
+			v.config, v.stateDir = c, c.StateDir
 			if v.db, err = store.Open(cmd.Context(), c.StateDir); err != nil {
 				return err
 			}
 			defer v.db.Close()
 			var job store.Job
 			if len(args) > 0 {
-				if job, err = v.db.Job(cmd.Context(), args[0]); errors.Is(err, store.ErrNoJob) {
-					return fmt.Errorf("there is no job %q; `firebreak jobs list` shows the ids", args[0])
-				} else if err != nil {
+				if job, err = findStoredJob(cmd.Context(), v.db, args[0]); err != nil {
 					return err
 				}
 			}
@@ -57,5 +57,15 @@ func jobsCommand() *cobra.Command {
 	flags.BoolVarP(&logs.follow, "follow", "f", false, "keep printing until the job completes")
 	flags.BoolVar(&logs.raw, "raw", false, "print the job's exact bytes, control codes included")
 	flags.BoolVar(&logs.console, "console", false, "print the VM's console instead")
+	v.addArtifacts(add)
+	cmd.AddCommand(replayCommand(configFile))
 	return cmd
+}
+
+func findStoredJob(ctx context.Context, db *store.Store, id string) (store.Job, error) {
+	job, err := db.Job(ctx, id)
+	if errors.Is(err, store.ErrNoJob) {
+		err = fmt.Errorf("there is no job %q; `firebreak jobs list` shows the ids", id)
+	}
+	return job, err
 }

@@ -1,36 +1,30 @@
 package cli
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"os/signal"
-	"path/filepath"
+	"strconv"
 	"strings"
-	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/firebreak-ci/firebreak/images"
 	"github.com/firebreak-ci/firebreak/internal/config"
-	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/internal/policy"
-	"github.com/firebreak-ci/firebreak/internal/report"
 	"github.com/firebreak-ci/firebreak/internal/source"
 	"github.com/firebreak-ci/firebreak/internal/units"
-	"github.com/firebreak-ci/firebreak/jobs"
 )
 
 type runFlags struct {
-	dir, job, timeout, report, backend string
-	allow, resolve                     []string
-	config                             *configFlag
+	localFlags
+	dir, job, timeout, image, backend string
+	allow, resolve                    []string
+	config                            *configFlag
 }
 
 func runCommand() *cobra.Command {
@@ -51,86 +45,60 @@ The exit status is the job's own, 124 after a time-out, or 125 if Firebreak fail
 			}
 			return nil
 		},
-		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd.Context(), args) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return f.run(cmd.Context(), func(ctx context.Context) (localJob, error) { return f.prepare(ctx, args) })
+		},
 	}
 	flags := cmd.Flags()
 	flags.StringVarP(&f.dir, "directory", "C", ".", "the checkout's `DIR`")
-	flags.StringVar(&f.job, "job", "", "the `NAME` of the job; with a command, the job whose size, egress and env it gets")
+	flags.StringVar(&f.job, "job", "", "the `NAME` of the job or matrix cell; with a command, the job whose size, egress and env it gets")
 	flags.StringArrayVar(&f.allow, "allow", nil, "also allow `RULE`: host, host:port, *.suffix or * (repeatable)")
 	flags.StringArrayVar(&f.resolve, "resolve", nil, "pin `NAME=ADDR` on the host's side, which permits a private address (repeatable)")
 	flags.StringVar(&f.timeout, "timeout", "", "the time limit `D`, such as 90s or 15m")
-	flags.StringVar(&f.report, "report", "", "write the result to `FILE` as JSON")
+	flags.StringVar(&f.image, "image", "", "run on the image `NAME`, in place of the job's own")
 	flags.StringVar(&f.backend, "backend", "", "the `VMM`: auto, firecracker or qemu")
+	f.add(cmd)
 	f.config = addConfigFlag(cmd, "take folders, limits and ceilings from an operator's `FILE`")
 	return cmd
 }
 
-func (f *runFlags) run(ctx context.Context, argv []string) error {
-	if info, err := os.Stat(filepath.Dir(f.report)); err != nil || !info.IsDir() {
-		return fmt.Errorf("--report: there is no folder %s", filepath.Dir(f.report))
-	}
-	// A reader that goes away must not kill this process before it has removed the VM.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-
-	start := time.Now()
-	screen := newRunScreen(ctx)
-	outcome, err := f.execute(ctx, argv, screen)
-	if err != nil {
-		sayError(err)
-		outcome = event.Fault(event.CauseSetup, err.Error())
-		if ctx.Err() != nil {
-			outcome = event.Outcome{Conclusion: event.Cancelled, Cause: event.CauseCancelled}
-		}
-	}
-	result := screen.finish(outcome, err == nil)
-	result.TimingsMS[event.PhaseTotal] = time.Since(start).Milliseconds()
-	if s := (signalled{}); result.Conclusion == event.Cancelled && errors.As(context.Cause(ctx), &s) {
-		result.ExitCode = 128 + int(s.Signal)
-	}
-	if f.report != "" {
-		var data bytes.Buffer
-		if err := errors.Join(writeJSON(&data, result), os.WriteFile(f.report, data.Bytes(), 0o644)); err != nil {
-			return fmt.Errorf("write the report: %w", err)
-		}
-	}
-	if result.ExitCode != 0 {
-		return exitStatus(result.ExitCode)
-	}
-	return nil
-}
-
-func (f *runFlags) execute(ctx context.Context, argv []string, screen *runScreen) (event.Outcome, error) {
+func (f *runFlags) prepare(ctx context.Context, argv []string) (localJob, error) {
 	c, err := f.configure()
 	if err != nil {
-		return event.Outcome{}, err
+		return localJob{}, err
 	}
 	checkout, err := source.OpenCheckout(ctx, f.dir, c.Limits.Source)
 	if err != nil {
-		return event.Outcome{}, err
+		return localJob{}, err
 	}
 	job, err := f.chooseJob(c, argv)
-	if err != nil {
-		return event.Outcome{}, err
+	if err == nil {
+		err = f.checkWork(job.Work)
 	}
-	spec := jobfile.Spec{Work: job.Work, Variables: map[string]string{
-		"FIREBREAK_JOB": job.Key, "FIREBREAK_SHA": checkout.Commit, "FIREBREAK_BRANCH": checkout.Branch,
+	if err != nil {
+		return localJob{}, err
+	}
+	local := localJob{bare: len(argv) > 0, source: machine.Source{Files: checkout.Files}}
+	local.spec = jobfile.Spec{Work: job.Work, Variables: map[string]string{
+		"FIREBREAK_JOB": job.Name, "FIREBREAK_SHA": checkout.Commit, "FIREBREAK_BRANCH": checkout.Branch,
 	}}
-	if spec.Rights, err = f.grant(c, job.Rights); err != nil {
-		return event.Outcome{}, err
+	if local.spec.Rights, err = f.grant(c, job.Rights); err != nil {
+		return localJob{}, err
 	}
-	host, err := openHost(ctx, c)
-	if err != nil {
-		return event.Outcome{}, err
+	if checkout.Depth = job.Work.Checkout.Depth; checkout.Commit != "" {
+		local.source.Commit, local.source.Pack = checkout.Commit, checkout.Pack
 	}
-	screen.begin(report.New(spec.Work.StepNames()), string(host.Backend.Name), len(argv) == 0)
-	if _, _, err := host.Prepare(ctx, spec.Rights.Image); err != nil {
-		return event.Outcome{}, err
+	if want := job.Work.Checkout; want.Submodules || want.LFS {
+		say("the working copy is used as it is: no submodules or LFS files are fetched")
 	}
-	code := machine.Source{Files: checkout.Files}
-	if checkout.Commit != "" {
-		code.Commit, code.Pack = checkout.Commit, checkout.Pack
+	if local.host, err = openHost(ctx, c); err != nil {
+		return localJob{}, err
 	}
-	return jobs.Execute(ctx, host, spec, code, screen.sink()), nil
+	// An image that cannot be used is the job's failure, which is reported as the VM boots.
+	if _, _, err := local.host.Prepare(ctx, local.spec.Rights.Image); err != nil && !errors.Is(err, images.ErrUnusable) {
+		return localJob{}, err
+	}
+	return local, nil
 }
 
 func (f *runFlags) configure() (c *config.Config, err error) {
@@ -180,23 +148,37 @@ func (f *runFlags) findJob(limits jobfile.Limits) (jobfile.Job, error) {
 	}
 	if job, ok := file.Job(f.job); ok {
 		return job, nil
-	} else if f.job == "" && len(file.Jobs) == 1 {
-		return file.Jobs[0], nil
 	}
-	var keys []string
-	for _, job := range file.Jobs {
-		keys = append(keys, job.Key)
+	choices, problem := file.Cells(f.job), fmt.Sprintf("%q has a matrix", f.job)
+	if f.job == "" {
+		choices, problem = file.Jobs, "there are several jobs"
 	}
-	problem := "there are several jobs"
-	if f.job != "" {
-		problem = fmt.Sprintf("there is no job %q", f.job)
+	if len(choices) == 1 {
+		return choices[0], nil
+	} else if len(choices) == 0 {
+		choices, problem = file.Jobs, fmt.Sprintf("there is no job %q", f.job)
 	}
-	return jobfile.Job{}, fmt.Errorf("%s; give --job one of: %s", problem, strings.Join(keys, ", "))
+	var names []string
+	for _, job := range choices {
+		if job.Name != job.Key {
+			job.Name = strconv.Quote(job.Name) // it has spaces and commas
+		}
+		names = append(names, job.Name)
+	}
+	return jobfile.Job{}, fmt.Errorf("%s; give --job one of: %s", problem, strings.Join(names, ", "))
 }
 
 // grant applies a configuration's ceilings to the job file. The flags are the operator's own, and are not bounded.
 func (f *runFlags) grant(c *config.Config, asked jobfile.Rights) (rights jobfile.Rights, err error) {
 	rights = asked.Or(c.Jobs.Defaults)
+	if f.image != "" {
+		if err := images.CheckName(f.image); err != nil {
+			return rights, fmt.Errorf("--image: %w", err)
+		}
+		rights.Image = f.image
+	} else if f.config.path != "" && rights.Image != c.Jobs.Defaults.Image && !c.Images.Allows(rights.Image) {
+		return rights, fmt.Errorf("the image %q is not among images.allow in %s; add it there, or pass --image", rights.Image, f.config.path)
+	}
 	if f.config.path != "" {
 		var notes []string
 		rights, notes = rights.Under(c.Ceiling())
@@ -217,23 +199,4 @@ func (f *runFlags) grant(c *config.Config, asked jobfile.Rights) (rights jobfile
 		}
 	}
 	return rights, nil
-}
-
-// openHost checks the host, passes on its warnings, and removes what dead processes left.
-func openHost(ctx context.Context, c *config.Config) (*machine.Host, error) {
-	host, err := machine.NewHost(ctx, c, os.Stderr)
-	if err != nil {
-		return nil, err
-	}
-	for _, warning := range host.Backend.Warnings {
-		say("warning: %s", warning)
-	}
-	removed, err := machine.Sweep()
-	for _, id := range removed {
-		say("removed VM %s, whose process had died", id)
-	}
-	if err != nil {
-		say("warning: an abandoned VM could not be removed: %v", err)
-	}
-	return host, nil
 }

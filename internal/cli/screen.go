@@ -12,6 +12,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/report"
 	"github.com/firebreak-ci/firebreak/internal/text"
 )
@@ -22,7 +23,10 @@ type runScreen struct {
 	stdout, stderr io.Writer
 	announce       bool
 	// stuck is set once a write has been given up on. That write may still be under way.
-	stuck bool
+	stuck    bool
+	hadShell bool
+	// artifacts is nil unless they are to be saved.
+	artifacts *joblog.Blob
 
 	mu     sync.Mutex
 	report *report.Report
@@ -52,6 +56,13 @@ func (s *runScreen) sink() event.Sink {
 			return s.write(s.stderr, e.Output.Data)
 		case e.Output != nil:
 			return s.write(s.stdout, e.Output.Data)
+		case s.artifacts == nil:
+		case e.Blob != nil && e.Blob.Kind == event.Artifacts:
+			return s.artifacts.Append(e.Blob.Data)
+		case e.Collected != nil && e.Collected.Kind == event.Artifacts:
+			if err := s.artifacts.End(*e.Collected); err != nil {
+				return err
+			}
 		}
 		s.mu.Lock()
 		s.report.Add(e)

@@ -3,13 +3,15 @@ package joblog
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
 )
 
-// partial ends the name of a blob until it is known to be whole.
-const partial = ".part"
+// partial starts the name of a blob until it is known to be whole.
+const partial = ".firebreak-partial-"
 
 // Artifacts returns the path of the job's artifacts: a tar stream as the guest
 // sent it, and so hostile. The file is absent if there is none, or it is not whole.
@@ -23,6 +25,8 @@ func (d Dir) blob(kind event.BlobKind) string { return string(d) + "/" + string(
 // Blob receives one blob. Its path appears only once it is whole.
 type Blob struct {
 	Path string
+	// Mode, if set, is for a blob that others may read.
+	Mode fs.FileMode
 
 	file *os.File
 	size int64
@@ -31,7 +35,7 @@ type Blob struct {
 // Append takes the next piece.
 func (b *Blob) Append(data []byte) (err error) {
 	if b.file == nil {
-		if b.file, err = os.OpenFile(b.Path+partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+		if b.file, err = os.CreateTemp(filepath.Dir(b.Path), partial); err != nil {
 			return err
 		}
 	}
@@ -49,16 +53,16 @@ func (b *Blob) End(c event.Collected) error {
 	case b.file == nil || b.size != c.Size:
 		return fmt.Errorf("%d of the %d bytes of the %s arrived", b.size, c.Size, c.Kind)
 	}
-	if err := b.file.Sync(); err != nil {
+	if err := errors.Join(b.file.Chmod(b.Mode|0o600), b.file.Sync()); err != nil {
 		return err
 	}
-	return os.Rename(b.Path+partial, b.Path)
+	return os.Rename(b.file.Name(), b.Path)
 }
 
 // Discard removes what has arrived of a blob that has not ended.
 func (b *Blob) Discard() {
 	if b.file != nil {
-		_, _ = b.file.Close(), os.Remove(b.Path+partial)
+		_, _ = b.file.Close(), os.Remove(b.file.Name())
 		b.file, b.size = nil, 0
 	}
 }

@@ -40,6 +40,11 @@ func (m Mirror) Pack(ctx context.Context, want Want, w io.Writer) error {
 	return git.pack(want, &limitWriter{w: w, limit: m.Limit})
 }
 
+// Has reports whether the mirror holds a commit.
+func (m Mirror) Has(ctx context.Context, commit string) bool {
+	return commitPattern.MatchString(commit) && m.git(ctx, call{args: []string{"cat-file", "-e", commit + "^{commit}"}}, io.Discard) == nil
+}
+
 // history runs git in one repository.
 type history func(stdin string, stdout io.Writer, args ...string) error
 

@@ -1,0 +1,113 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/term"
+
+	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/store"
+	"github.com/firebreak-ci/firebreak/internal/text"
+	"github.com/firebreak-ci/firebreak/internal/units"
+)
+
+func (v *jobsView) addArtifacts(add addJobCommand) {
+	var output, dir string
+	cmd := add("artifacts JOB", "List, copy or unpack a job's artifacts", 1, func(_ context.Context, job store.Job) error {
+		blob, err := os.Open(joblog.Of(v.stateDir, job.ID, job.Attempt).Artifacts())
+		if errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("job %s has no artifacts: %s", job.ID, v.whyNoArtifacts(job))
+		} else if err != nil {
+			return err
+		}
+		defer blob.Close()
+		if output != "" {
+			return copyOut(blob, output)
+		}
+		var files []joblog.File
+		if dir != "" {
+			files, err = joblog.Extract(blob, dir, v.config.Limits.Artifacts)
+		} else {
+			files, err = joblog.List(blob, v.config.Limits.Artifacts)
+		}
+		if err != nil {
+			return err
+		}
+		return v.printFiles(files)
+	})
+	cmd.Flags().StringVarP(&output, "output", "o", "", "copy the tar archive, unchecked, to `FILE` (- for stdout)")
+	cmd.Flags().StringVar(&dir, "extract", "", "check the archive, and unpack it into `DIR`, which must be new or empty")
+	cmd.MarkFlagsMutuallyExclusive("output", "extract")
+}
+
+func (v *jobsView) printFiles(files []joblog.File) error {
+	if v.asJSON {
+		return writeJSON(os.Stdout, files)
+	}
+	table := newTable()
+	fmt.Fprintln(table, "SIZE\tNAME")
+	for _, f := range files {
+		fmt.Fprintf(table, "%s\t%s\n", units.Size(f.Size), text.Line(f.Name))
+	}
+	return table.Flush()
+}
+
+func (v *jobsView) whyNoArtifacts(job store.Job) string {
+	r, err := joblog.Report(v.stateDir, job)
+	switch {
+	case err != nil:
+		return err.Error()
+	case len(job.Plan.Work.Artifacts) == 0:
+		return `it names none under "artifacts"`
+	case job.State != store.Completed:
+		return "it has not finished"
+	case r.Artifacts == nil:
+		return "it ended before they were collected"
+	case r.Artifacts.Error != "":
+		return r.Artifacts.Error
+	case r.Artifacts.Kept():
+		return "they have been deleted"
+	default:
+		return "no file matched its patterns"
+	}
+}
+
+func copyOut(blob *os.File, path string) error {
+	if path == "-" {
+		if term.IsTerminal(int(os.Stdout.Fd())) {
+			return errors.New("a job's bytes are not for a terminal; redirect stdout, or give -o a file")
+		}
+		_, err := io.Copy(os.Stdout, blob)
+		return err
+	}
+	if err := checkOutputFile(path); err != nil {
+		return err
+	}
+	f, err := os.CreateTemp(filepath.Dir(path), ".firebreak-partial-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	_, err = io.Copy(f, blob)
+	if err := errors.Join(err, f.Chmod(0o644), f.Close()); err != nil {
+		return err
+	}
+	return os.Rename(f.Name(), path)
+}
+
+// checkOutputFile is for a file that is written beside its place and then renamed, which would replace a device or a link.
+func checkOutputFile(path string) error {
+	if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
+		return fmt.Errorf("there is no folder %s", filepath.Dir(path))
+	}
+	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file; name one, such as artifacts.tar", path)
+	}
+	return nil
+}
