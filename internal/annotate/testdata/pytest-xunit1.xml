@@ -1,0 +1,10 @@
+<?xml version="1.0" encoding="utf-8"?><testsuites name="pytest tests"><testsuite name="pytest" errors="0" failures="1" skipped="1" tests="3" time="0.047" timestamp="2026-12-25T11:31:00.796941+00:00"><testcase classname="tests.test_slug" name="test_ok" file="tests/test_slug.py" line="2" time="0.000" /><testcase classname="tests.test_slug.TestSlug" name="test_lower" file="tests/test_slug.py" line="6" time="0.001"><failure message="AssertionError: assert 'A' == 'a'&#10;  &#10;  - a&#10;  + A">self = &lt;test_slug.TestSlug object at 0x7f0a48b47fd0&gt;
+
+    def test_lower(self):
+&gt;       assert "A" == "a"
+E       AssertionError: assert 'A' == 'a'
+E         
+E         - a
+E         + A
+
+tests/test_slug.py:8: AssertionError</failure></testcase><testcase classname="tests.test_slug" name="test_later" file="tests/test_slug.py" line="9" time="0.000"><skipped type="pytest.skip" message="unconditional skip">/workspace/tests/test_slug.py:10: unconditional skip</skipped></testcase></testsuite></testsuites>
