@@ -14,7 +14,8 @@ import (
 
 // stored puts an image of three small files into a new store.
 func stored(t *testing.T) (Store, Image) {
-	s := Store{Dir: t.TempDir()}
+	// With this mirror, a name that is missing by mistake is not looked for outside.
+	s := Store{Dir: t.TempDir(), Registries: Registries{Mirror: "http://127.0.0.1:1"}}
 	add := func(content string) Blob { return must.Get(s.add(must.Write(t, s.Dir+"/new", content))) }
 	image := Image{Format: manifestFormat, Name: Default, Root: add("root"), Kernel: add("kernel"), Modules: add("modules")}
 	must.Write(t, s.manifestPath(Default), string(must.Get(json.Marshal(image))))

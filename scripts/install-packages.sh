@@ -22,6 +22,7 @@ if [ "$1" = test ]; then
 	need gcc gcc # for the race detector
 	need libc6-dev /usr/include/stdio.h
 	need musl-tools musl-gcc
+	need mksh "/usr/lib/$(uname -m)-linux-musl/bin/mksh"
 	need curl curl
 	need npm npm
 fi

@@ -13,7 +13,7 @@ run_here() {
 }
 
 run_in_lab() {
-	"$root" labhost "$programs"/{firebreak,firebreak-agent,e2e.test,musl-lookup,openapi.json} \
+	"$root" labhost "$programs"/{firebreak,firebreak-agent,e2e.test,musl-{lookup,stat,loader,sh},openapi.json} \
 		"$(command -v firecracker)" "$(command -v jailer)" -- \
 		FIREBREAK_TEST_BACKEND=firecracker FIREBREAK_OPENAPI=/lab/bin/openapi.json "$(printf '%q ' "${suite[@]}")"
 }

@@ -3,7 +3,9 @@ package flatten
 import (
 	"archive/tar"
 	"bufio"
+	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"io"
 	"maps"
@@ -21,6 +23,12 @@ const (
 	inodesPerGroup = 8 * block
 	groupSize      = 8 * block * block
 )
+
+// Disk is an empty file.
+type Disk interface {
+	io.ReadWriteSeeker
+	io.ReaderAt
+}
 
 // visit calls fn for every entry, folders before their content, always in the same order.
 func (e *entry) visit(fn func(*entry) error) error {
@@ -55,7 +63,7 @@ func (t *Tree) DiskSize() int64 {
 }
 
 // WriteExt4 writes the file system. The same layers always give the same bytes.
-func (t *Tree) WriteExt4(ctx context.Context, disk io.ReadWriteSeeker) error {
+func (t *Tree) WriteExt4(ctx context.Context, disk Disk) error {
 	r, w := io.Pipe()
 	done := make(chan error, 1)
 	go func() {
@@ -76,7 +84,30 @@ func (t *Tree) WriteExt4(ctx context.Context, disk io.ReadWriteSeeker) error {
 	if err != nil {
 		return blame(ctx, err)
 	}
-	return nil
+	return padInodeBitmaps(disk)
+}
+
+// padInodeBitmaps sets the bits past each group's last inode. tar2ext4 leaves them clear, which e2fsck counts as damage.
+func padInodeBitmaps(disk Disk) error {
+	const superblock, descriptorSize = 1024, 32
+	var err error
+	read := func(offset int64) int64 {
+		var b [4]byte
+		if err == nil {
+			_, err = disk.ReadAt(b[:], offset)
+		}
+		return int64(binary.LittleEndian.Uint32(b[:]))
+	}
+	inodes, perGroup := read(superblock), read(superblock+40)
+	for group := int64(0); err == nil && group*perGroup < inodes; group++ {
+		if bitmap := read(block + group*descriptorSize + 4); err == nil {
+			_, err = disk.Seek(bitmap*block+perGroup/8, io.SeekStart)
+		}
+		if err == nil {
+			_, err = disk.Write(bytes.Repeat([]byte{0xff}, block-int(perGroup/8)))
+		}
+	}
+	return err
 }
 
 // writeTar writes each path once, after its folder and with no symbolic link on the way, since tar2ext4 follows none and replaces nothing.
