@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -63,24 +65,39 @@ func readJobFile(path string, limits jobfile.Limits) (*jobfile.File, error) {
 	return jobfile.Parse(path, data, limits)
 }
 
+// lintedJob is one value of lint's JSON, under the job's name.
+type lintedJob struct {
+	jobfile.Spec
+	Key   string     `json:"key"`
+	Needs []string   `json:"needs,omitempty"`
+	On    jobfile.On `json:"on"`
+}
+
 func printJobs(file *jobfile.File, c *config.Config, underCeiling, asJSON bool) error {
-	specs := map[string]jobfile.Spec{}
+	linted := map[string]lintedJob{}
+	warned := map[string]bool{}
 	table := newTable()
-	fmt.Fprintln(table, "JOB\tSTEPS\tCPUS\tMEMORY\tDISK\tTIMEOUT\tEGRESS")
+	fmt.Fprintln(table, "JOB\tIMAGE\tNEEDS\tON\tSTEPS\tCPUS\tMEMORY\tDISK\tTIMEOUT\tEGRESS")
 	for _, job := range file.Jobs {
 		r := job.Rights.Or(c.Jobs.Defaults)
+		var notes []string
 		if underCeiling {
-			var notes []string
-			r, notes = r.Under(c.Ceiling())
-			for _, note := range notes {
-				say("warning: %s: %s", job.Key, note)
+			if r, notes = r.Under(c.Ceiling()); !c.Images.Allows(r.Image) {
+				notes = append(notes, fmt.Sprintf("The operator does not allow the image %s (images.allow).", r.Image))
 			}
 		}
-		specs[job.Key] = jobfile.Spec{Work: job.Work, Rights: r}
-		fmt.Fprintf(table, "%s\t%d\t%d\t%s\t%s\t%s\t%s\n", job.Key, len(job.Work.Steps), r.CPUs, r.Memory, r.Disk, units.Duration(r.Timeout), r.Egress)
+		for _, note := range notes {
+			if line := job.Key + ": " + note; !warned[line] {
+				warned[line] = true
+				say("warning: %s", line)
+			}
+		}
+		linted[job.Name] = lintedJob{jobfile.Spec{Work: job.Work, Rights: r}, job.Key, job.Needs, job.On}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%d\t%s\t%s\t%s\t%s\n", job.Name, r.Image, cmp.Or(strings.Join(job.Needs, ", "), "-"), job.On,
+			len(job.Work.Steps), r.CPUs, r.Memory, r.Disk, units.Duration(r.Timeout), r.Egress)
 	}
 	if asJSON {
-		return writeJSON(os.Stdout, specs)
+		return writeJSON(os.Stdout, linted)
 	}
 	return table.Flush()
 }

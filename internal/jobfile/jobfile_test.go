@@ -165,7 +165,7 @@ func TestFind(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	for _, s := range []string{clean, "jobs: &a {a: {<<: *a}}", "\xff\xfej\x00", "jobs: {a: {<<: [{steps: [{run: x}]}]}}", "? [a]\n: !!binary x", "jobs:\n- \x1b"} {
+	for _, s := range []string{clean, everything(f), "jobs: &a {a: {<<: *a}}", "\xff\xfej\x00", "jobs: {a: {<<: [{steps: [{run: x}]}]}}", "? [a]\n: !!binary x", "jobs:\n- \x1b"} {
 		f.Add([]byte(s))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -177,7 +177,20 @@ func FuzzParse(f *testing.F) {
 			}
 			return
 		}
-		for _, job := range file.Jobs {
+		seen := map[string]bool{}
+		for i, job := range file.Jobs {
+			if seen[job.Name] || i >= limits.Jobs || len(job.Name) > maxName || !printable(job.Name) || strings.HasSuffix(job.Name, " (untrusted)") {
+				t.Fatalf("accepted the name %q", job.Name)
+			}
+			seen[job.Name] = true
+			for _, key := range job.Needs {
+				if cells := file.Cells(key); len(cells) == 0 || !seen[cells[len(cells)-1].Name] || key == job.Key {
+					t.Fatalf("%q comes before %q", job.Name, key)
+				}
+			}
+			if why := job.On.Skips(changed(Occasion{Event: Push, Branch: "a/\x1b"}, "a/b.c")); !printable(why) {
+				t.Fatalf("skips with %q", why)
+			}
 			if !keyPattern.MatchString(job.Key) || len(job.Work.Steps) == 0 {
 				t.Fatalf("accepted %+v", job)
 			}

@@ -1,7 +1,9 @@
 package jobfile
 
 import (
+	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -24,7 +26,7 @@ var (
 )
 
 // maxPathSteps bounds the matching of one job's paths to a few milliseconds.
-// It is several times what 3,000 real paths need.
+// A hundred ordinary patterns on 3,000 paths fit within it.
 const maxPathSteps = 2_000_000
 
 // Occasion is one event, as far as a filter can ask about it.
@@ -67,8 +69,18 @@ func (f filter) key(name string) string {
 	return name
 }
 
-// Events returns the events that can start the job.
-func (o On) Events() []Event {
+// filters returns the patterns under each key that is set.
+func (t trigger) filters() map[string][]string {
+	filters := map[string][]string{}
+	for name, f := range map[string]filter{"branches": t.branches, "tags": t.tags, "paths": t.paths} {
+		for _, p := range f.patterns {
+			filters[f.key(name)] = append(filters[f.key(name)], p.source)
+		}
+	}
+	return filters
+}
+
+func (o On) listed() []Event {
 	return slices.DeleteFunc(slices.Clone(allEvents), func(e Event) bool {
 		_, listed := o.events[e]
 		return o.events != nil && !listed
@@ -77,24 +89,31 @@ func (o On) Events() []Event {
 
 // String lists the events, each with the kinds of filter that it has.
 func (o On) String() string {
+	if o.events == nil {
+		return "all"
+	}
 	var events []string
-	for _, e := range o.Events() {
-		t := o.events[e]
-		var filters []string
-		for name, f := range map[string]filter{"branches": t.branches, "tags": t.tags, "paths": t.paths} {
-			if f.set() {
-				filters = append(filters, f.key(name))
-			}
+	for _, e := range o.listed() {
+		keys := slices.Sorted(maps.Keys(o.events[e].filters()))
+		if o.events[e].noDrafts {
+			keys = append(keys, "drafts")
 		}
-		if t.noDrafts {
-			filters = append(filters, "drafts")
-		}
-		if slices.Sort(filters); filters != nil {
-			e += Event("[" + strings.Join(filters, ",") + "]")
-		}
-		events = append(events, string(e))
+		events = append(events, strings.TrimSuffix(fmt.Sprintf("%s[%s]", e, strings.Join(keys, ",")), "[]"))
 	}
 	return strings.Join(events, ", ")
+}
+
+// MarshalJSON shows each event that starts the job, with its filters. It is for people, and nothing reads it back.
+func (o On) MarshalJSON() ([]byte, error) {
+	type shown struct {
+		Filters     map[string][]string `json:"filters,omitempty"`
+		SkipsDrafts bool                `json:"skips_drafts,omitempty"`
+	}
+	events := map[Event]shown{}
+	for _, e := range o.listed() {
+		events[e] = shown{o.events[e].filters(), o.events[e].noDrafts}
+	}
+	return json.Marshal(events)
 }
 
 // Skips returns "" if the job runs on this occasion, or else a sentence that says why not.

@@ -190,6 +190,9 @@ func (p *parser) readJob(e yamlfile.Entry, m *matrix, keys []string) entry {
 	if known && !hasSteps {
 		e.Key.Fail(fmt.Sprintf(`job %q has no steps; add "steps:" and under it "- run: ..."`, e.Name))
 	}
+	if c := job.Work.Checkout; (c.Submodules || c.LFS) && len(job.Rights.Egress) == 0 {
+		p.warn(e.Key, "submodules and LFS files are fetched from inside the VM, and this job has no network; add their hosts under egress.allow")
+	}
 	for _, n := range read.needs {
 		job.Needs = append(job.Needs, n.key)
 	}

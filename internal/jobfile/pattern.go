@@ -20,6 +20,7 @@ var classPattern = regexp.MustCompile(`^\[((?:[a-z]-[a-z]|[A-Z]-[A-Z]|[0-9]-[0-9
 // Actions. That is no glob: "**.js" crosses folders, and ? and + repeat what
 // stands before them.
 type pattern struct {
+	source         string
 	negated        bool
 	prefix, suffix string
 	parts          []part
@@ -83,7 +84,7 @@ func compilePattern(s string) (pattern, error) {
 	if last := len(p.parts) - 1; last >= 0 && p.parts[last].plain() {
 		p.suffix, p.parts = p.parts[last].text, p.parts[:last]
 	}
-	p.negated = negated
+	p.source, p.negated = s, negated
 	return p, nil
 }
 

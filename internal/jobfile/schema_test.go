@@ -1,0 +1,211 @@
+package jobfile_test
+
+import (
+	"encoding/json"
+	"errors"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+
+	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/rig/jobschema"
+	"github.com/firebreak-ci/firebreak/internal/units"
+	"github.com/firebreak-ci/firebreak/internal/yamlfile"
+)
+
+func parse(text string) error {
+	_, err := jobfile.Parse(jobfile.Name, []byte(text), jobfile.Limits{Size: 256 * units.KiB, Jobs: 256})
+	return err
+}
+
+func job(keys string) string  { return "jobs: {a: {steps: [{run: x}], " + keys + "}}" }
+func step(keys string) string { return "jobs: {a: {steps: [{run: x, " + keys + "}]}}" }
+
+func read(t *testing.T, name string) string {
+	t.Helper()
+	data, err := os.ReadFile(name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(data)
+}
+
+type schemaNode struct {
+	Description             string
+	Properties, Definitions map[string]schemaNode
+	AnyOf                   []schemaNode
+	AdditionalProperties    json.RawMessage
+}
+
+// closedObjects returns the keys of each object that takes no others.
+func (n schemaNode) closedObjects(t *testing.T) (levels []string) {
+	if string(n.AdditionalProperties) == "false" {
+		levels = append(levels, strings.Join(slices.Sorted(maps.Keys(n.Properties)), ", "))
+	}
+	for key, property := range n.Properties {
+		if property.Description == "" && key != "matrix" { // whose definition has one
+			t.Errorf("%s has no description", key)
+		}
+	}
+	for _, child := range slices.Concat(slices.Collect(maps.Values(n.Properties)), slices.Collect(maps.Values(n.Definitions)), n.AnyOf) {
+		levels = append(levels, child.closedObjects(t)...)
+	}
+	return levels
+}
+
+func TestSchemaAndParserHaveTheSameKeys(t *testing.T) {
+	const stray = "zzzzzzzz: 1"
+	var ofParser []string
+	for _, text := range []string{
+		job("") + "\n" + stray, job(stray), step(stray), job("checkout: {" + stray + "}"), job("egress: {" + stray + "}"),
+		job("egress: {allow: [{host: a.test, " + stray + "}]}"), job("on: {push: {}, " + stray + "}"),
+		job("on: {push: {" + stray + "}}"), job("on: {pull_request: {" + stray + "}}"), job("on: {merge_group: {" + stray + "}}"),
+	} {
+		var problems yamlfile.Problems
+		if !errors.As(parse(text), &problems) || jobschema.Validate(text) == nil {
+			t.Fatalf("accepted %s", text)
+		}
+		_, keys, _ := strings.Cut(problems[0].Message, "the keys at this indentation are ")
+		ofParser = append(ofParser, keys)
+	}
+	var root schemaNode
+	if err := json.Unmarshal([]byte(jobfile.Schema), &root); err != nil {
+		t.Fatal(err)
+	}
+	ofSchema := root.closedObjects(t)
+	slices.Sort(ofParser)
+	if slices.Sort(ofSchema); !slices.Equal(ofParser, ofSchema) {
+		t.Errorf("parser: %q\nschema: %q", ofParser, ofSchema)
+	}
+}
+
+func TestSchemaAndParserAcceptTheSameFiles(t *testing.T) {
+	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(read(t, "../../docs/job-file.md"), -1)
+	if len(examples) < 4 {
+		t.Fatalf("found %d examples in the manual", len(examples))
+	}
+	texts := []string{
+		read(t, "testdata/everything.yml"), "x-a: &a {steps: [{run: true}]}\njobs: {tést 1.x: {<<: *a, x-b: 1}}",
+		job("on: push"), job("on: {push: , pull_request: {branches: main}}"), job("checkout: {depth: all, submodules: recursive, lfs: yes}"),
+		job("matrix: {include: [{a: 1}]}"), job("matrix: {a: one}"), job("memory: 1.5 GB, timeout: 1h 30 min, user: 1000, cpus: '2'"),
+		job("env: {A: , B: 1.10}, egress: , needs: []"), step("when: success, network: false, dir: /tmp"),
+	}
+	for _, example := range examples {
+		texts = append(texts, example[1])
+	}
+	for _, text := range texts {
+		if err := errors.Join(parse(text), jobschema.Validate(text)); err != nil {
+			t.Errorf("%s\n%v", text, err)
+		}
+	}
+}
+
+type mistake struct{ text, at, fix string }
+
+// check wants one problem, at the last place where the text has m.at.
+func (m mistake) check(t *testing.T) {
+	t.Helper()
+	var problems yamlfile.Problems
+	if err := parse(m.text); !errors.As(err, &problems) || len(problems) != 1 ||
+		problems[0].Column != strings.LastIndex(m.text, m.at)+1 || !strings.Contains(problems[0].Message, m.fix) {
+		t.Errorf("%.300s\ngot  %v\nwant one problem at %.40q with %q", m.text, err, m.at, m.fix)
+	}
+}
+
+func TestSchemaAndParserRefuseTheSameMistakes(t *testing.T) {
+	for _, m := range []mistake{
+		{"{on: push}", "{", "no jobs"},
+		{"jobs: {a: {}}", "a", "no steps"},
+		{"jobs: {a (b): {steps: [{run: x}]}}", "a (", "rename it"},
+		{"jobs: {'Firebreak: b': {steps: [{run: x}]}}", "'F", "rename it"},
+		{job("memory: 2048"), "2048", "no unit"},
+		{job("cpus: 0"), "0", "from 1 to 32"},
+		{job("env: {FIREBREAK_A: b}"), "FIRE", "another name"},
+		{job("egress: {allow: ['https://a.test']}"), "'h", "only the host"},
+		{job("on: pull-request"), "pull", `did you mean "pull_request"`},
+		{job("on: [push, schedule]"), "sched", "not an event"},
+		{job("on: {pull_request_target: }"), "pull", `write "pull_request"`},
+		{job("on: []"), "[", "names no event"},
+		{job("on: {}"), "{", "names no event"},
+		{job("on: [{push: {}}]"), "{p", "remove the dashes"},
+		{job("on: {push: [main]}"), "[", "branches: [main]"},
+		{job("on: {pull_request: {types: [opened]}}"), "types", "drafts: false"},
+		{job("on: {pull_request: {tags: [v1]}}"), "tags", `under "push:"`},
+		{job("on: {push: {paths: [a], paths-ignore: [b]}}"), "[b", "not both"},
+		{job("on: {push: {branches: []}}"), "[", "no pattern"},
+		{job("on: {push: {paths: [" + strings.Repeat("a, ", 100) + "b]}}"), "b]", "100 patterns"},
+		{job("on: {push: {paths: " + strings.Repeat("a", 256) + "}}"), strings.Repeat("a", 256), "255 bytes"},
+		{job("strategy: {matrix: {a: [1]}}, image: 'x:${{ matrix.a }}'"), "strategy", "directly under the job"},
+		{job("matrix: [1, 2]"), "[", "list of values"},
+		{job("matrix: {}"), "{", "is empty"},
+		{job("matrix: {go: []}"), "go", "no values"},
+		{job("matrix: {a: [{b: 1}]}"), "{b", "plain text"},
+		{job("matrix: {a: [1], fail-fast: false}"), "fail", "remove it"},
+		{job("matrix: {a b: [1]}"), "a b", "rename it"},
+		{job("matrix: {include: [1]}"), "1", "NAME: VALUE"},
+		{job("checkout: base"), "base", "head or merge"},
+		{job("checkout: {depth: 0}"), "0", `"all"`},
+		{job("checkout: {fetch-depth: 0}"), "fetch", "depth: all"},
+		{job("artifacts: /etc/passwd"), "/etc", "relative to the workspace"},
+		{job("artifacts: [a, '!b/../../c']"), "'!", "stay in it"},
+		{job("junit: {path: a}"), "{", "list of paths"},
+		{step("when: never"), "never", "success, failure or always"},
+		{step("timeout: 5"), "5", "5m for minutes"},
+		{step("dir: ''"), "''", "empty"},
+		{step("if: always()"), "if", "when: always"},
+		{step("working-directory: a"), "work", `"dir"`},
+		{step("timeout-minutes: 5"), "timeout", "timeout: 15m"},
+		{step("continue-on-error: true"), "cont", "|| true"},
+		{"jobs: {a: {matrix: {go-v: [1]}, steps: [{run: 'x ${{ matrix.go-v }}'}]}}", "'x", `"$MATRIX_GO_V"`},
+	} {
+		m.check(t)
+		if err := jobschema.Validate(m.text); !errors.As(err, new(*jsonschema.ValidationError)) {
+			t.Errorf("%s\nthe schema said %v", m.text, err)
+		}
+	}
+}
+
+func TestMistakesThatOnlyTheParserSees(t *testing.T) {
+	const s = "steps: [{run: x}]"
+	for _, m := range []mistake{
+		{job("needs: a"), "a}", "itself"},
+		{"jobs: {build: {" + s + "}, a: {" + s + ", needs: biuld}}", "biuld", `did you mean "build"`},
+		{"jobs: {a: {" + s + ", needs: b}, b: {" + s + ", needs: c}, c: {" + s + ", needs: a}}", "a}", "c needs a needs b needs c"},
+		{job("matrix: {a: [1, 2], exclude: [{b: 1}]}"), "b:", "no axis"},
+		{job("matrix: {a: [1.20, 2], exclude: [{a: 1.2}]}"), "1.2}", "values are: 1.20, 2"},
+		{job("matrix: {a: [1, 2], exclude: [{a: 1}, {a: 2}]}"), "{a: 2", "no combination"},
+		{job("matrix: {a: [1, '1']}"), "'1", "twice"},
+		{job("matrix: {a-b: [1], A_b: [1]}"), "A_b", "both be MATRIX_A_B"},
+		{job("matrix: {include: [{a: 1}, {b: 1}]}"), "{b", "both be named"},
+		{job("matrix: {a: [untrusted]}"), "{a", "keeps names"},
+		{job("matrix: {a: ['x) (Untrusted']}"), "{a", "keeps names"},
+		{job(`matrix: {a: ["x\ey"]}`), `"x`, "visible"},
+		{job(`matrix: {a: ["untrusted\u200b"]}`), `"un`, "visible"},
+		{job("matrix: {a: [" + strings.Repeat("v", 200) + "]}"), "{a", "at most 200 bytes"},
+		{job("matrix: {a: '${{ fromJSON(x) }}'}"), "'$", "plain text"},
+		{job("matrix: {a: [1, 'b c']}, image: 'x:${{ matrix.a }}'"), "'x", "x:b c"},
+		{job("matrix: {a: [1]}, env: {A: '${{ matrix.b }}'}"), "'$", `no "b"; it has: a`},
+		{job("image: 'x:${{ matrix.a }}'"), "'x", "has no matrix"},
+		{step("env: {A: '${{ secrets.A }}'}"), "'$", "no secrets"},
+		{step("name: '${{ matrix.a }}'"), "'$", "only in image and env"},
+		{step("dir: '${{ matrix.a }}'"), "'$", "only in image and env"},
+		{job("artifacts: '{..,a}/b'"), "'{", "stay in it"},
+		{job("artifacts: '[a'"), "'[", "not a pattern"},
+		{job("artifacts: ['!a']"), "[", "match nothing"},
+		{job("on: {push: {paths: ['!a']}}"), "[", `put "**" first`},
+		{job("on: {push: {paths: docs/}}"), "docs", `"docs/**"`},
+		{job("on: {push: {paths: ./a}}"), "./", "at its start"},
+		{job("on: {push: {paths: '*.{c,h}'}}"), "'*", "one pattern for each"},
+		{job("on: {push: {paths: c++/**}}"), "c++", `write \+`},
+		{job("on: {push: {tags: 'v[9-0]'}}"), "'v", "backwards"},
+		{job("on: {push: {branches: refs/heads/main}}"), "refs", "name alone"},
+		{job("on: {push: {paths: " + strings.Repeat("a*", 17) + "}}"), strings.Repeat("a*", 17), "16 wildcards"},
+	} {
+		m.check(t)
+	}
+}
