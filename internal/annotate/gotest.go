@@ -111,8 +111,8 @@ func (r *goTestReader) readLogged(line string, indent int) {
 	if r.undecided == nil || (len(r.undecided) == maxUndecided && r.undecided[test] == nil) {
 		r.undecided = map[string][]*draft{}
 	}
-	logged := append(r.undecided[test], r.open)
-	r.undecided[test] = logged[max(len(logged)-maxPerTest, 0):]
+	logged := r.undecided[test]
+	r.undecided[test] = append(logged[max(len(logged)+1-maxPerTest, 0):], r.open)
 }
 
 // fail keeps d until the package is known. A test that says too much loses its earliest lines.

@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/htmlindex"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -65,7 +64,7 @@ func (w *window) Read(p []byte) (int, error) {
 }
 
 func toUTF8(data []byte) []byte {
-	var e encoding.Encoding = unicode.UTF8
+	e := unicode.UTF8
 	switch m := declaredEncoding.FindSubmatch(data[:min(len(data), 256)]); {
 	case bytes.HasPrefix(data, []byte("<\x00")):
 		e = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)

@@ -50,12 +50,8 @@ func (m *matrix) checkTemplate(v yamlfile.Value, s string, limit units.Size) boo
 		}
 	}
 	longest := len(rest)
-	for _, c := range m.cells {
-		size := len(rest)
-		for name, n := range uses {
-			size += n * len(c.values[name])
-		}
-		longest = max(longest, size)
+	for name, n := range uses {
+		longest += n * m.longest[name]
 	}
 	if units.Size(longest) > limit {
 		v.Fail(fmt.Sprintf("this value may hold at most %s; shorten it, or put it in a file", limit))

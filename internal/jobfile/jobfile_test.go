@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -201,4 +202,27 @@ func FuzzParse(f *testing.F) {
 			}
 		}
 	})
+}
+
+// Work that is quadratic in these takes a minute. Processor time is measured, which a busy machine does not stretch.
+func TestNoFileIsSlowToRead(t *testing.T) {
+	var jobs string
+	for i := range 256 {
+		jobs += fmt.Sprintf("%s%03d: *j, ", strings.Repeat("k", 37), i)
+	}
+	used := func() time.Duration {
+		var usage syscall.Rusage
+		_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+		return time.Duration(usage.Utime.Nano())
+	}
+	for name, text := range map[string]string{
+		"one long line": "{x-p: " + strings.Repeat("p", 200<<10) + ", x-j: &j {steps: [{run: x}], egress: {allow: [" + strings.Repeat("a.test,", 700) + "]}}, jobs: {" + jobs + "}}",
+		"unknown needs": "x-n: &n " + strings.Repeat("n", 40) + "\nx-j: &j {steps: [{run: x}], needs: [" + strings.Repeat("*n,", 300) + "]}\njobs: {" + jobs + "}",
+	} {
+		start := used()
+		_, err := Parse(Name, []byte(text), limits)
+		if took := used() - start; took > 20*time.Second || strings.Contains(fmt.Sprint(err), "aliases expand") {
+			t.Errorf("%s: %v, %.200v", name, took, err)
+		}
+	}
 }

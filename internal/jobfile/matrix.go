@@ -29,6 +29,8 @@ type matrix struct {
 	axes  map[string][]string
 	// names is every name that some cell has a value for.
 	names map[string]bool
+	// longest is the length of each name's longest value.
+	longest map[string]int
 	// broken means that a mistake was reported, so others that follow from it are no news.
 	broken bool
 }
@@ -62,7 +64,7 @@ func (m *matrix) fail(v yamlfile.Value, format string, args ...any) {
 
 // readMatrix makes the combinations of the axes, then applies exclude, then include.
 func readMatrix(v yamlfile.Value, limit int) *matrix {
-	m := &matrix{axes: map[string][]string{}, names: map[string]bool{}}
+	m := &matrix{axes: map[string][]string{}, names: map[string]bool{}, longest: map[string]int{}}
 	if !v.IsMap() {
 		m.fail(v, `a matrix holds names, each with a list of values, as in "matrix: {go: [1.25, 1.26]}"`)
 		return m
@@ -95,6 +97,11 @@ func readMatrix(v yamlfile.Value, limit int) *matrix {
 	combinations := len(m.cells)
 	for _, entry := range include {
 		m.include(entry, combinations)
+	}
+	for _, c := range m.cells {
+		for name, value := range c.values {
+			m.longest[name] = max(m.longest[name], len(value))
+		}
 	}
 	if len(m.cells) == 0 && !m.broken {
 		m.fail(v, "this matrix is empty; give it a name with a list of values, or remove it")

@@ -26,7 +26,9 @@ func readNeeds(v yamlfile.Value, own string, keys []string) []need {
 	for _, item := range v.List() {
 		key, ok := yamlfile.OneOf(item, "job", keys, nil)
 		switch {
-		case !ok || slices.ContainsFunc(needs, func(n need) bool { return n.key == key }):
+		case !ok:
+			return needs // looking for a likely key is too slow to do for every item of a hostile list
+		case slices.ContainsFunc(needs, func(n need) bool { return n.key == key }):
 		case key == own:
 			item.Fail("a job cannot need itself; remove this")
 		default:

@@ -170,7 +170,7 @@ func TestWorkOfEveryKey(t *testing.T) {
 	if !reflect.DeepEqual(job.Work, want) || f.Jobs[0].Work.Checkout != (Checkout{Merge: true}) || f.Warnings != nil {
 		t.Errorf("got %+v", f)
 	}
-	work := mustParse(t, "jobs: {a: {steps: [{run: x, when: always}], checkout: {depth: all, lfs: on}, artifacts: [./dist/, '!./dist//a']}}").Jobs[0].Work
+	work := mustParse(t, "jobs: {a: {steps: [{run: x, when: Always}], checkout: {depth: ALL, lfs: on}, artifacts: [./dist/, '!./dist//a']}}").Jobs[0].Work
 	if work.Checkout != (Checkout{Depth: AllHistory, LFS: true}) || !slices.Equal(work.Artifacts, []string{"dist", "!dist/a"}) || work.Steps[0].When != Always {
 		t.Errorf("got %+v", work)
 	}

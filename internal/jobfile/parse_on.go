@@ -36,7 +36,7 @@ var (
 
 func (p *parser) readOn(v yamlfile.Value) On {
 	events := map[Event]trigger{}
-	empty := false
+	var empty bool
 	if v.IsMap() {
 		fields := yamlfile.Fields{}
 		for _, e := range allEvents {

@@ -89,7 +89,7 @@ func (p *parser) checkScript(v yamlfile.Value, script string) {
 }
 
 func parseWhen(s string) (When, error) {
-	when, ok := map[string]When{"success": OnSuccess, "failure": OnFailure, "always": Always}[s]
+	when, ok := map[string]When{"success": OnSuccess, "failure": OnFailure, "always": Always}[strings.ToLower(s)]
 	if !ok {
 		return "", fmt.Errorf("%q must be success, failure or always", s)
 	}

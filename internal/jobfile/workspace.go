@@ -26,10 +26,11 @@ func readCheckout(v yamlfile.Value) Checkout {
 	var c Checkout
 	if !v.IsMap() {
 		c.Merge, _ = yamlfile.Parse(v, func(s string) (bool, error) {
-			if s != "head" && s != "merge" {
+			word := strings.ToLower(s)
+			if word != "head" && word != "merge" {
 				return false, fmt.Errorf("%q must be head or merge, or hold the keys merge, depth, submodules and lfs", s)
 			}
-			return s == "merge", nil
+			return word == "merge", nil
 		})
 		return c
 	}
@@ -39,7 +40,7 @@ func readCheckout(v yamlfile.Value) Checkout {
 		"depth": func(v yamlfile.Value) { c.Depth, _ = yamlfile.Parse(v, parseDepth) },
 		"submodules": func(v yamlfile.Value) {
 			c.Submodules, _ = yamlfile.Parse(v, func(s string) (bool, error) {
-				if s == "recursive" {
+				if strings.EqualFold(s, "recursive") {
 					return true, nil
 				}
 				return yamlfile.ParseBool(s)
@@ -50,7 +51,7 @@ func readCheckout(v yamlfile.Value) Checkout {
 }
 
 func parseDepth(s string) (int, error) {
-	if s == "all" {
+	if strings.EqualFold(s, "all") {
 		return AllHistory, nil
 	}
 	n, err := yamlfile.ParseInt(s, 1, maxDepth)

@@ -26,6 +26,9 @@ func (f *File) decode(data []byte) []byte {
 		column := 0
 		for at, r := range line {
 			column++
+			if r == '!' || r == '&' {
+				f.marks[position{i + 1, column}] = line[at:]
+			}
 			if _, size := utf8.DecodeRuneInString(line[at:]); r == 0 || (r == utf8.RuneError && size == 1) {
 				f.add(i+1, column, "this is not UTF-8 text; save the file as UTF-8")
 				return nil

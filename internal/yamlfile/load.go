@@ -31,11 +31,15 @@ type File struct {
 	lines    []string
 	root     *yaml.Node
 	problems Problems
+	// marks holds the rest of the line from each ! and &. Finding a column anew for every value would take quadratic time.
+	marks map[position]string
 }
+
+type position struct{ line, column int }
 
 // Load parses data. The error, if any, is Problems.
 func Load(name string, data []byte) (*File, error) {
-	f := &File{name: name}
+	f := &File{name: name, marks: map[position]string{}}
 	text := f.decode(data)
 	if len(f.problems) == 0 {
 		f.parse(text)

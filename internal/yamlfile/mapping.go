@@ -85,13 +85,11 @@ func OneOf[T ~string](v Value, noun string, known []T, hints Hints) (T, bool) {
 	if !ok || slices.Contains(known, T(s)) {
 		return T(s), ok
 	}
-	if !v.file.full() {
-		names := make([]string, len(known))
-		for i, k := range known {
-			names[i] = string(k)
-		}
-		v.Fail(unknown(noun, "the "+noun+"s", s, names, hints))
+	names := make([]string, len(known))
+	for i, k := range known {
+		names[i] = string(k)
 	}
+	v.Fail(unknown(noun, "the "+noun+"s", s, names, hints))
 	return "", false
 }
 

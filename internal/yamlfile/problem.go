@@ -64,10 +64,8 @@ func (f *File) problem(line, column int, message string) Problem {
 	}
 }
 
-func (f *File) full() bool { return len(f.problems) == maxProblems }
-
 func (f *File) add(line, column int, message string) {
-	if f.full() {
+	if len(f.problems) == maxProblems {
 		return
 	}
 	// A mistake under an anchor is met once for each alias.

@@ -54,7 +54,7 @@ func (v Value) scalar() (string, bool) {
 	switch {
 	case n.Kind != yaml.ScalarNode:
 		v.Fail(v.name + ` must be a single value; put it in quotes if it starts with [ or {, or contains ": "`)
-	case strings.HasPrefix(v.written(), "!"):
+	case v.tagged():
 		// YAML takes the "!" of "! grep x" for a tag and drops it, which would invert the command.
 		v.Fail("YAML reads a leading ! as a tag and drops it; put the value in quotes")
 	case strings.ContainsRune(n.Value, 0):
@@ -65,16 +65,16 @@ func (v Value) scalar() (string, bool) {
 	return "", false
 }
 
-// written returns the source line from where the value starts, past any anchor.
-func (v Value) written() string {
-	column := 0
-	line := v.file.line(v.node.Line)
-	for at := range line {
-		if column++; column == v.node.Column {
-			return strings.TrimPrefix(strings.TrimLeft(strings.TrimPrefix(line[at:], "&"+v.node.Anchor), " \t"), "!!str")
-		}
+// tagged reports whether the value was written with a tag other than !!str, past any anchor.
+func (v Value) tagged() bool {
+	at := position{v.node.Line, v.node.Column}
+	written, marked := v.file.marks[at]
+	if !marked {
+		return false
 	}
-	return ""
+	written = strings.TrimLeft(strings.TrimPrefix(written, "&"+v.node.Anchor), " \t")
+	v.file.marks[at] = written // so that no alias passes over the same spaces again
+	return strings.HasPrefix(strings.TrimPrefix(written, "!!str"), "!")
 }
 
 // Parse reads a scalar with parse, and records its error.
