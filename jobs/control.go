@@ -1,9 +1,12 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
@@ -11,21 +14,20 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/source"
 	"github.com/firebreak-ci/firebreak/internal/store"
-	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
 const (
 	// claimWait is how long a claim waits for a job before the worker measures its room again.
 	claimWait = time.Second
-	// payloadAge outlasts the time in which GitHub can redeliver.
-	payloadAge = 7 * 24 * time.Hour
+	// claimPause keeps a stream of new jobs from keeping a full worker busy with claims.
+	claimPause = 20 * time.Millisecond
 )
 
 // control is all that a worker can ask. Every call but claim returns
 // store.ErrStale, and does nothing, for a lease that is no longer held.
 type control interface {
-	// claim leases a job whose disk fits in room. After a short wait it returns store.ErrNoJob.
-	claim(ctx context.Context, room units.Size) (assignment, error)
+	// claim leases the job whose turn it is, if that fits. Otherwise, after a short wait, it returns store.ErrNoJob.
+	claim(ctx context.Context, free room) (assignment, error)
 	renew(ctx context.Context, l store.Lease) (cancel bool, err error)
 	// source writes a git pack of the job's commit.
 	source(ctx context.Context, l store.Lease, w io.Writer) error
@@ -41,12 +43,22 @@ type assignment struct {
 	commit string
 }
 
-func (s *Service) claim(ctx context.Context, room units.Size) (assignment, error) {
+// attempt is control's side of a lease. It spares each piece of output a look at the database.
+type attempt struct {
+	job store.Job
+
+	mu     sync.Mutex
+	record *joblog.Writer
+	// outcome is set once the record is closed. A worker that calls finish again cannot change it.
+	outcome *event.Outcome
+}
+
+func (s *Service) claim(ctx context.Context, free room) (assignment, error) {
 	// A claim that is under way is not abandoned: its job would wait out a whole lease.
-	job, err := s.store.Claim(context.WithoutCancel(ctx), room)
-	if errors.Is(err, store.ErrNoJob) {
+	job, err := s.claimNext(context.WithoutCancel(ctx), free)
+	if errors.Is(err, store.ErrNoJob) && sleep(ctx, claimPause) {
 		select {
-		case <-s.queued:
+		case <-s.store.QueueChanged():
 		case <-ctx.Done():
 		case <-time.After(claimWait):
 		}
@@ -58,11 +70,35 @@ func (s *Service) claim(ctx context.Context, room units.Size) (assignment, error
 	return assignment{store.Lease{Job: job.ID, Attempt: job.Attempt}, job.Plan.Spec, job.HeadSHA}, nil
 }
 
-func (s *Service) wakeClaim() {
-	select {
-	case s.queued <- struct{}{}:
-	default:
+func (s *Service) claimNext(ctx context.Context, free room) (job store.Job, err error) {
+	s.claiming.Lock()
+	defer s.claiming.Unlock()
+	contenders, err := s.store.Contenders(ctx)
+	if err != nil {
+		return job, err
 	}
+	next, ok := s.turns.next(contenders)
+	if !ok {
+		return job, store.ErrNoJob
+	}
+	if want := free.lacks(next); want != "" {
+		if want != next.WaitsFor {
+			err = s.store.SetWant(ctx, next.ID, want)
+		}
+		return job, cmp.Or(err, store.ErrNoJob)
+	}
+	if job, err = s.store.Claim(ctx, next.ID); err == nil {
+		s.turns.took(next.Lane)
+		s.attempts.Store(store.Lease{Job: job.ID, Attempt: job.Attempt}, &attempt{job: job})
+	}
+	return job, err
+}
+
+func (s *Service) attempt(l store.Lease) (*attempt, error) {
+	if a, held := s.attempts.Load(l); held {
+		return a.(*attempt), nil
+	}
+	return nil, store.ErrStale
 }
 
 func (s *Service) renew(ctx context.Context, l store.Lease) (bool, error) {
@@ -70,82 +106,89 @@ func (s *Service) renew(ctx context.Context, l store.Lease) (bool, error) {
 }
 
 func (s *Service) source(ctx context.Context, l store.Lease, w io.Writer) error {
-	if err := s.store.Holds(ctx, l); err != nil {
-		return err
-	}
-	job, err := s.store.Job(ctx, l.Job)
+	a, err := s.attempt(l)
 	if err != nil {
 		return err
 	}
+	job := a.job
 	return s.mirrors.Of(job.RepositoryID).Pack(ctx, source.Want{Commit: job.HeadSHA, Merge: job.Plan.Merge, Depth: job.Plan.Work.Checkout.Depth}, w)
 }
 
 func (s *Service) events(ctx context.Context, l store.Lease, events ...event.Event) error {
-	if err := s.store.Holds(ctx, l); err != nil {
+	a, err := s.attempt(l)
+	if err != nil {
 		return err
 	}
-	record, err := s.record(l)
-	for _, e := range events {
-		if err == nil {
-			err = record.Append(e)
+	a.mu.Lock()
+	err = s.record(a, events...)
+	a.mu.Unlock()
+	if err == nil && slices.ContainsFunc(events, func(e event.Event) bool { return e.StepStarted != nil }) {
+		if err := s.store.PostProgress(ctx, l.Job, s.progressEvery); err != nil {
+			s.log.WithField("job", l.Job).WithError(err).Warn("the Check will not show this step")
 		}
 	}
 	return err
 }
 
-func (s *Service) record(l store.Lease) (*joblog.Writer, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if record, ok := s.records[l]; ok {
-		return record, nil
+// record runs under the attempt's lock.
+func (s *Service) record(a *attempt, events ...event.Event) (err error) {
+	if a.outcome != nil {
+		return store.ErrStale
 	}
-	record, err := joblog.Of(s.config.StateDir, l.Job, l.Attempt).Create(s.config.Limits.Log)
-	if err == nil {
-		s.records[l] = record
+	if a.record == nil {
+		a.record, err = joblog.Of(s.config.StateDir, a.job.ID, a.job.Attempt).Create(s.config.Limits.Log)
 	}
-	return record, err
+	for _, e := range events {
+		if err == nil {
+			err = a.record.Append(e)
+		}
+	}
+	return err
 }
 
 func (s *Service) finish(ctx context.Context, l store.Lease, outcome event.Outcome) error {
-	err := s.events(ctx, l, event.Event{Time: time.Now().UTC(), Finished: &outcome})
-	s.mu.Lock()
-	record, open := s.records[l]
-	delete(s.records, l)
-	s.mu.Unlock()
-	if open {
-		err = errors.Join(err, record.Close())
+	a, err := s.attempt(l)
+	if err != nil {
+		return err
 	}
-	if err != nil && outcome.Conclusion == event.Success {
-		outcome = event.Fault(event.CauseRecord, "the job's output could not be recorded: "+err.Error())
+	if err = s.store.Finish(ctx, l, s.seal(a, outcome)); err == nil || errors.Is(err, store.ErrStale) {
+		s.attempts.Delete(l)
 	}
-	return s.store.Finish(ctx, l, outcome)
+	return err
 }
 
-// keepUp takes back leases that have run out, and prunes old payloads.
-func (s *Service) keepUp(ctx context.Context) {
-	leases, payloads := time.NewTicker(store.LeaseTime/6), time.NewTicker(time.Hour)
-	defer leases.Stop()
-	defer payloads.Stop()
-	for {
-		var err error
-		select {
-		case <-ctx.Done():
-			return
-		case <-leases.C:
-			err = s.expireLeases(ctx, false)
-		case <-payloads.C:
-			err = s.store.PrunePayloads(ctx, payloadAge)
-		}
-		if err != nil && ctx.Err() == nil {
-			s.log.WithError(err).Error("upkeep of the database failed")
+// seal closes an attempt's record, once, and returns the outcome that counts.
+func (s *Service) seal(a *attempt, outcome event.Outcome) event.Outcome {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.outcome != nil {
+		return *a.outcome
+	}
+	passed := outcome.Conclusion == event.Success
+	if ask := a.job.Plan.Ask; passed && ask != nil && ask.OtherImage {
+		outcome = event.Outcome{
+			Conclusion: event.ActionRequired, Cause: event.CauseApproval,
+			Message: "the steps passed, but on " + a.job.Plan.Rights.Image + ", and not on the image that this commit asks for",
 		}
 	}
+	err := s.record(a, event.Event{Time: time.Now().UTC(), Finished: &outcome})
+	if a.record != nil {
+		err = errors.Join(err, a.record.Close())
+	}
+	if err != nil && passed {
+		outcome = event.Fault(event.CauseRecord, "the job's output could not be recorded: "+err.Error())
+	}
+	a.outcome = &outcome
+	return outcome
 }
 
 func (s *Service) expireLeases(ctx context.Context, all bool) error {
 	expired, err := s.store.ExpireLeases(ctx, all)
-	for _, id := range expired {
-		s.log.WithField("job", id).Warn("job lost its worker")
+	for _, l := range expired {
+		s.log.WithField("job", l.Job).Warn("job lost its worker")
+		if a, held := s.attempts.LoadAndDelete(l); held {
+			s.seal(a.(*attempt), event.Fault(event.CauseInterrupted, "the runner lost its lease on the job"))
+		}
 	}
 	return err
 }

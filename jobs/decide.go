@@ -1,100 +1,135 @@
 package jobs
 
 import (
+	"crypto/sha256"
+	"encoding/json"
 	"fmt"
-	"maps"
-	"reflect"
 	"slices"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
 )
 
-// decide takes each job's work from the head, and its rights from the trusted
-// file, by the job's key and under the ceiling. It is pure.
-func decide(trusted, head commitFile, defaults, ceiling jobfile.Rights) []store.Job {
-	var common []string
-	if head.File == nil && head.problems == nil {
-		head, common = trusted, []string{"This commit has no " + jobfile.Name + ", so the default branch's was used."}
-	}
-	if head.problems != nil {
-		outcome := event.Outcome{Conclusion: event.Failure, Cause: event.CauseJobFile, ExitCode: 1, Message: head.problems.Error()}
-		return notRun(trusted, outcome, head.problems)
-	}
-	if head.File == nil {
-		return nil
-	}
-	if trusted.problems != nil {
-		p := trusted.problems[0]
-		common = append(common, fmt.Sprintf("The default branch's job file grants nothing, because of a mistake: %s:%d:%d: %s", p.File, p.Line, p.Column, p.Message))
+// decide says which jobs a commit should have. It takes their work from the commit, and their
+// rights and filters from the default branch. Every Check that the default branch names gets an
+// answer, and none that passes unless the default branch or a maintainer says so. It is pure.
+func decide(f facts, c *config.Config) []store.Job {
+	used := f.used()
+	if used.problems != nil {
+		outcome := event.Outcome{Conclusion: event.Failure, Cause: event.CauseJobFile, ExitCode: 1, Message: used.problems.Error()}
+		return notRun(f.trusted, outcome, used.problems)
 	}
 	var jobs []store.Job
-	for _, asked := range head.Jobs {
-		var granted jobfile.Job
-		if trusted.File != nil {
-			granted, _ = trusted.Job(asked.Key)
+	add := func(cell jobfile.Job, job store.Job) {
+		if why := f.skips(cell); why != "" {
+			job = store.Job{Outcome: &event.Outcome{Conclusion: event.Skipped, Cause: event.CauseFilter, Message: why}}
 		}
-		rights, notes := granted.Rights.Or(defaults).Under(ceiling)
-		if wanted, _ := asked.Rights.Or(defaults).Under(ceiling); wanted.Hash() != rights.Hash() {
-			notes = append(notes, rightsNote(granted))
+		// No Check is required of a push, and a skipped one would pass for the pull request that has the same commit.
+		if f.Event == jobfile.Push && (job.EndedBy(event.CauseFilter) || job.EndedBy(event.CauseRemoved)) {
+			return
 		}
-		work, cutNote := keepCut(asked.Work, granted.Work)
-		jobs = append(jobs, store.Job{
-			Name: asked.Key, PolicyHash: rights.Hash(),
-			Plan: store.Planned{Spec: jobfile.Spec{Work: work, Rights: rights}, Notes: slices.Concat(common, notes, cutNote)},
-		})
+		job.Name, job.Plan.Notes = cell.Name, slices.Concat(f.notes(), job.Plan.Notes)
+		jobs = append(jobs, job)
+	}
+	grants := map[string]*grant{}
+	for _, cell := range used.jobs() {
+		if grants[cell.Key] == nil {
+			grants[cell.Key] = newGrant(used.cells(cell.Key), f.trusted.cells(cell.Key), c)
+		}
+		job := grants[cell.Key].job(cell, f.approval)
+		for _, key := range cell.Needs {
+			for _, needed := range used.cells(key) {
+				job.Needs = append(job.Needs, needed.Name)
+			}
+		}
+		job.Plan.Variables = map[string]string{"FIREBREAK_JOB": cell.Key}
+		if cell.Work.Checkout.Merge && f.mergeInto != "" {
+			job.Plan.Merge, job.Plan.Variables["FIREBREAK_BASE_SHA"] = f.mergeInto, f.mergeInto
+		}
+		add(cell, job)
+	}
+	for _, cell := range f.trusted.jobs() {
+		if _, kept := used.Job(cell.Name); !kept {
+			add(cell, f.removed(cell))
+		}
 	}
 	return jobs
 }
 
-func rightsNote(granted jobfile.Job) string {
-	if granted.Key == "" {
-		return "The default branch has no job with this key, so it ran with the default size and no egress. Its own settings count once they are merged."
+// skips asks the default branch's filter. Only a job that is new brings its own.
+func (f facts) skips(cell jobfile.Job) (why string) {
+	switch known := f.trusted.cells(cell.Key); {
+	case len(known) > 0:
+		return known[0].On.Skips(f.occasion)
+	case f.trusted.problems != nil && f.Event != jobfile.Push:
+		return "" // there is no telling which jobs are new
+	default:
+		return cell.On.Skips(f.occasion)
 	}
-	return "This commit changes the job's egress, size or time limit. It ran with the default branch's; the change counts once it is merged."
 }
 
-// keepCut stops a pull request from gaining network time. Where the default
-// branch cuts the network, only its own steps before the cut run online.
-func keepCut(asked, granted jobfile.Work) (jobfile.Work, []string) {
-	cut := granted.Cut()
-	if cut < 0 {
-		return asked, nil
+func (f facts) notes() (notes []string) {
+	switch {
+	case f.head.File == nil:
+		notes = append(notes, "This commit has no "+jobfile.Name+", so the default branch's was used.")
+	case f.trusted.digest() == "":
+		notes = append(notes, "This commit adds the job file. The default branch has none.")
+	case f.head.digest() != f.trusted.digest():
+		notes = append(notes, "This commit changes the job file: it differs from the default branch's.")
 	}
-	online := 0
-	if maps.Equal(asked.Env, granted.Env) {
-		for online < min(cut, len(asked.Steps)) && sameCommand(asked.Steps[online], granted.Steps[online]) {
-			online++
-		}
+	if f.trusted.problems != nil {
+		p := f.trusted.problems[0]
+		notes = append(notes, fmt.Sprintf("The default branch's job file grants nothing, because of a mistake: %s:%d:%d: %s", p.File, p.Line, p.Column, p.Message))
 	}
-	if own := asked.Cut(); online == len(asked.Steps) || (own >= 0 && own <= online) {
-		return asked, nil
-	}
-	asked.Steps = slices.Clone(asked.Steps)
-	asked.Steps[online].Offline = true
-	return asked, []string{fmt.Sprintf("The network was off from step %d. The default branch turns it off, and only its own steps before that may use it.", online+1)}
+	return notes
 }
 
-func sameCommand(a, b jobfile.Step) bool {
-	a.Name, a.Offline = b.Name, b.Offline
-	return reflect.DeepEqual(a, b)
+// removed answers for a job that the default branch has and the commit lacks.
+func (f facts) removed(cell jobfile.Job) store.Job {
+	job := store.Job{PolicyHash: hashOf("remove", cell.Key)}
+	if by, ok := f.approval(job.PolicyHash); ok {
+		job.Outcome = &event.Outcome{Conclusion: event.Skipped, Cause: event.CauseRemoved, Message: "this commit does without the job, as " + by + " has approved"}
+		return job
+	}
+	job.Plan.Ask = &store.Ask{Hash: job.PolicyHash, Difference: []string{"do without what this commit lacks of the job " + cell.Key}}
+	job.Outcome = &event.Outcome{
+		Conclusion: event.ActionRequired, Cause: event.CauseRemoved,
+		Message: "the default branch has this job, and this commit does not; if the branch is only behind, bring it up to date",
+	}
+	return job
+}
+
+// approval returns who has approved a policy for the commit.
+func (f facts) approval(hash string) (by string, ok bool) {
+	i := slices.IndexFunc(f.approvals, func(a store.Approval) bool { return a.PolicyHash == hash })
+	switch {
+	case i < 0:
+		return "", false
+	case f.approvals[i].UserID == 0:
+		return "the operator", true
+	default:
+		return f.approvals[i].Login, true
+	}
+}
+
+// hashOf identifies something that can be approved. The kind keeps one sort of approval from passing for another.
+func hashOf[T any](kind string, what T) string {
+	data, _ := json.Marshal(what)
+	return fmt.Sprintf("sha256:%x", sha256.Sum256(append([]byte(kind+" "), data...)))
 }
 
 // notRun ends, before they start, the jobs that the default branch names, so that no required Check is left waiting.
 func notRun(trusted commitFile, outcome event.Outcome, problems yamlfile.Problems) []store.Job {
-	names := []string{jobfile.Name}
-	if trusted.File != nil {
-		names = names[:0]
-		for _, job := range trusted.Jobs {
-			names = append(names, job.Key)
-		}
+	var jobs []store.Job
+	for _, job := range trusted.jobs() {
+		// With no policy, such a job never stands in for one that can run.
+		jobs = append(jobs, store.Job{Name: job.Name, Outcome: &outcome})
 	}
-	jobs := make([]store.Job, len(names))
-	for i, name := range names {
-		// With no policy in its key, such a job never stands in for one that can run.
-		jobs[i] = store.Job{Name: name, Outcome: &outcome}
+	if jobs == nil {
+		jobs = []store.Job{{Name: jobfile.Name, Outcome: &outcome}}
 	}
 	jobs[0].Plan.Problems = problems // one Check annotates the file
 	return jobs

@@ -13,18 +13,20 @@ import (
 	"log/slog"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/riverqueue/river"
 	"github.com/sirupsen/logrus"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/github"
-	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/internal/source"
 	"github.com/firebreak-ci/firebreak/internal/store"
-	"github.com/firebreak-ci/firebreak/webhook"
 )
+
+// redeliveryAge is the longest that any GitHub can redeliver an event, and so how long payloads are kept.
+const redeliveryAge = 7 * 24 * time.Hour
 
 // Service is the control side, and can run a worker beside it.
 type Service struct {
@@ -34,66 +36,36 @@ type Service struct {
 	mirrors *source.Mirrors
 	log     *logrus.Entry
 
-	// queued tells a waiting claim to look again.
-	queued chan struct{}
-	// checkLocks keeps two tasks from writing one job's Check at once.
-	checkLocks [64]sync.Mutex
+	// progressEvery is the least time between two updates of a running job's Check.
+	progressEvery time.Duration
+	repositories  sync.Map // id to *repository
 
-	mu      sync.Mutex
-	records map[store.Lease]*joblog.Writer
+	attempts sync.Map // store.Lease to *attempt
+
+	claiming sync.Mutex
+	turns    turns
 }
 
 // NewService returns a Service for the daemon that holds the state folder's lock.
 func NewService(c *config.Config, s *store.Store, app *github.App, log *logrus.Entry) *Service {
 	return &Service{
-		config: c, store: s, github: app, log: log,
+		config: c, store: s, github: app, log: log, progressEvery: 10 * time.Second,
 		mirrors: &source.Mirrors{Dir: filepath.Join(c.StateDir, "mirrors"), UID: c.VM.FirstUID, Limit: c.Limits.Source, KeepFree: c.Limits.FreeDisk},
-		queued:  make(chan struct{}, 1), records: map[store.Lease]*joblog.Writer{},
 	}
 }
 
-// Accept stores a delivery, along with the task of planning it if it can start jobs.
-func (s *Service) Accept(ctx context.Context, d webhook.Delivery) error {
-	handling, why := s.triage(d.Event)
-	isNew, err := s.store.AddDelivery(ctx, store.Delivery{GUID: d.GUID, Event: d.Name, Payload: d.Payload}, handling)
-	log := s.log.WithFields(logrus.Fields{"delivery": d.GUID, "event": d.Name, "action": d.Event.Action, "repository": d.Event.Repository.FullName})
-	switch {
-	case err != nil:
-		log.WithError(err).Error("delivery not stored")
-	case !isNew:
-		log.Info("delivery repeated")
-	case handling != store.Plan:
-		log.Info("delivery starts no job: " + why)
-	default:
-		log.Info("delivery accepted")
-	}
-	return err
-}
-
-func (s *Service) triage(e webhook.Event) (handling store.Handling, why string) {
-	switch {
-	case e.Repository.FullName != "" && !s.config.Repositories.Match(e.Repository.FullName):
-		return store.Note, "its repository is not among those served"
-	case e.PullRequest == nil:
-		return store.Keep, "it is not about a pull request"
-	case e.Action != "opened" && e.Action != "reopened" && e.Action != "synchronize" && e.Action != "ready_for_review":
-		return store.Keep, "it brings no commit"
-	case e.Installation == 0:
-		return store.Keep, "it is from a repository's own webhook, not from the App's"
-	default:
-		return store.Plan, ""
-	}
-}
-
-// Start plans deliveries, writes Checks and watches leases, until stop is called.
+// Start plans deliveries, asks for missed ones, writes Checks and watches leases, until stop is called.
 func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 	// This daemon has the state folder to itself, so every lease in it is a dead one's.
 	if err := s.expireLeases(ctx, true); err != nil {
 		return nil, err
 	}
+	if err := s.keepHolds(ctx); err != nil {
+		return nil, err
+	}
 	workers := river.NewWorkers()
-	river.AddWorker(workers, river.WorkFunc(s.plan))
-	river.AddWorker(workers, river.WorkFunc(s.syncCheck))
+	river.AddWorker(workers, river.WorkFunc(s.planDelivery))
+	river.AddWorker(workers, river.WorkFunc(s.planCommand))
 	riverLog := s.log.WriterLevel(logrus.WarnLevel)
 	stopTasks, err := s.store.StartTasks(ctx, workers, slog.New(slog.NewTextHandler(riverLog, &slog.HandlerOptions{Level: slog.LevelError})))
 	if err != nil {
@@ -101,18 +73,63 @@ func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	var upkeep sync.WaitGroup
-	upkeep.Go(func() { s.keepUp(ctx) })
+	var background sync.WaitGroup
+	every := func(d time.Duration, what string, do func(context.Context) error) {
+		background.Go(func() {
+			for ok := true; ok; ok = sleep(ctx, d) {
+				if err := do(ctx); err != nil && ctx.Err() == nil {
+					s.log.WithError(err).Error(what + " failed")
+				}
+			}
+		})
+	}
+	every(store.LeaseTime/6, "taking back leases", func(ctx context.Context) error { return s.expireLeases(ctx, false) })
+	every(time.Hour, "pruning the database", func(ctx context.Context) error { return s.store.Prune(ctx, redeliveryAge) })
+	every(s.config.GitHub.RedeliverEvery, "asking for missed deliveries", s.redeliver)
+	background.Go(func() { s.sendChecks(ctx) })
 	return func() {
 		cancel()
-		upkeep.Wait()
+		background.Wait()
 		stopTasks()
 		_ = riverLog.Close()
 	}, nil
 }
 
+// keepHolds makes GitHub's rate limits outlast a restart.
+func (s *Service) keepHolds(ctx context.Context) error {
+	holds, err := s.store.Holds(ctx)
+	for _, h := range holds {
+		s.github.Holds.Restore(h.Installation, h.Until)
+	}
+	s.github.Holds.Began = func(installation int64, until time.Time) {
+		log := s.log.WithFields(logrus.Fields{"installation": installation, "until": until.Format(time.RFC3339)})
+		if err := s.store.SetHold(context.WithoutCancel(ctx), store.Hold{Installation: installation, Until: until}); err != nil {
+			log = log.WithError(err)
+		}
+		log.Warn("GitHub's rate limit is reached")
+	}
+	return err
+}
+
 // Work runs queued jobs on host until ctx ends. The jobs that this interrupts go back into the queue.
 func (s *Service) Work(ctx context.Context, host *machine.Host) {
-	w := &worker{control: s, machines: realMachines{host}, slots: s.config.Jobs.MaxRunning, recordSize: s.config.Limits.RecordSize(), log: s.log}
-	w.work(ctx)
+	s.newWorker(realMachines{host}).work(ctx)
+}
+
+func (s *Service) newWorker(m machines) *worker {
+	return &worker{control: s, machines: m, slots: s.config.Jobs.MaxRunning, recordSize: s.config.Limits.RecordSize(), log: s.log}
+}
+
+func onGitHub(t store.Trigger) github.Repository {
+	return github.Repository{Installation: t.Installation, ID: t.RepositoryID, FullName: t.Repository}
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
 }

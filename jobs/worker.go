@@ -3,10 +3,9 @@ package jobs
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
-	"math"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -23,6 +22,9 @@ const renewEvery = 2 * time.Second
 
 // machines is where a worker runs jobs.
 type machines interface {
+	Capacity() (cpus int, memory units.Size, err error)
+	FreeMemory() (units.Size, error)
+	// Room is the free disk space.
 	Room() (units.Size, error)
 	execute(context.Context, jobfile.Spec, machine.Source, event.Sink) event.Outcome
 }
@@ -41,57 +43,71 @@ type worker struct {
 	recordSize units.Size
 	log        *logrus.Entry
 
-	// promised is the disk space that running jobs may take, and have not taken yet.
-	promised atomic.Int64
+	mu sync.Mutex
+	// taken is what running jobs have. Its disk is only what they may take and have not yet.
+	taken room
+}
+
+func (w *worker) take(slots, cpus int, memory, disk units.Size) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	t := &w.taken
+	t.slots, t.cpus, t.memory, t.disk = t.slots+slots, t.cpus+cpus, t.memory+memory, t.disk+disk
+}
+
+func (w *worker) free() (room, error) {
+	w.mu.Lock()
+	taken := w.taken
+	w.mu.Unlock()
+	if taken.slots == 0 {
+		return room{}, nil
+	}
+	cpus, memory, capacityErr := w.machines.Capacity()
+	available, memoryErr := w.machines.FreeMemory()
+	disk, diskErr := w.machines.Room()
+	return room{busy: true, slots: w.slots - taken.slots, cpus: cpus - taken.cpus, memory: min(memory-taken.memory, available), disk: disk - taken.disk},
+		errors.Join(capacityErr, memoryErr, diskErr)
 }
 
 func (w *worker) work(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	slots := make(chan struct{}, w.slots)
 	for ctx.Err() == nil {
-		select {
-		case slots <- struct{}{}:
-		case <-ctx.Done():
-			return
+		var a assignment
+		free, err := w.free()
+		if err == nil {
+			a, err = w.control.claim(ctx, free)
 		}
-		a, err := w.claim(ctx, len(slots) == 1)
 		if err != nil {
-			<-slots
 			if !errors.Is(err, store.ErrNoJob) {
 				w.log.WithError(err).Error("cannot claim a job")
 				sleep(ctx, claimWait)
 			}
 			continue
 		}
+		r := a.spec.Rights
+		w.take(1, r.CPUs, r.Memory, r.Disk+w.recordSize)
 		// A VM reserves its disk as it boots, and from then on the host counts it.
-		disk := int64(a.spec.Rights.Disk)
-		w.promised.Add(disk + int64(w.recordSize))
-		diskTaken := sync.OnceFunc(func() { w.promised.Add(-disk) })
+		booted := sync.OnceFunc(func() { w.take(0, 0, 0, -r.Disk) })
 		running.Go(func() {
-			w.run(ctx, a, diskTaken)
-			diskTaken()
-			w.promised.Add(-int64(w.recordSize))
-			<-slots
+			w.run(ctx, a, booted, func() {
+				booted()
+				w.take(-1, -r.CPUs, -r.Memory, -w.recordSize)
+			})
 		})
 	}
 }
 
-// claim takes a job only if it fits beside those that are running. With none
-// running, waiting would not help: any job is taken, to be refused with the reason.
-func (w *worker) claim(ctx context.Context, idle bool) (assignment, error) {
-	if idle {
-		return w.control.claim(ctx, math.MaxInt64)
+// execute refuses a job that could only run by making the host kill something.
+func (w *worker) execute(ctx context.Context, spec jobfile.Spec, source machine.Source, sink event.Sink) event.Outcome {
+	if _, memory, err := w.machines.Capacity(); err == nil && spec.Rights.Memory > memory {
+		return event.Fault(event.CauseLimit,
+			fmt.Sprintf(`the job has %s of memory, and this runner has %s for all jobs (jobs.capacity.memory); lower "memory"`, spec.Rights.Memory, memory))
 	}
-	promised := units.Size(w.promised.Load())
-	room, err := w.machines.Room()
-	if err != nil {
-		return assignment{}, err
-	}
-	return w.control.claim(ctx, room-promised)
+	return w.machines.execute(ctx, spec, source, sink)
 }
 
-func (w *worker) run(shutdown context.Context, a assignment, booted func()) {
+func (w *worker) run(shutdown context.Context, a assignment, booted, destroyed func()) {
 	log := w.log.WithFields(logrus.Fields{"job": a.lease.Job, "attempt": a.lease.Attempt})
 	log.Info("job started")
 	// The job's last events and its outcome are recorded even during a shutdown.
@@ -109,12 +125,13 @@ func (w *worker) run(shutdown context.Context, a assignment, booted func()) {
 	defer letGo()
 
 	source := machine.Source{Commit: a.commit, Pack: func(ctx context.Context, to io.Writer) error { return w.control.source(ctx, a.lease, to) }}
-	outcome := w.machines.execute(ctx, a.spec, source, func(e event.Event) error {
+	outcome := w.execute(ctx, a.spec, source, func(e event.Event) error {
 		if e.Machine != nil {
 			booted()
 		}
 		return w.control.events(always, a.lease, e)
 	})
+	destroyed()
 	log = log.WithFields(logrus.Fields{"conclusion": outcome.Conclusion, "cause": outcome.Cause})
 	if outcome.Conclusion == event.Error {
 		log = log.WithField("error", outcome.Message)
@@ -144,15 +161,5 @@ func (w *worker) renew(ctx context.Context, l store.Lease, stop context.CancelCa
 		case errors.Is(err, store.ErrStale) || time.Since(renewed) > store.LeaseTime:
 			stop(event.StopWith(event.Error, event.CauseInterrupted, "the runner lost its lease on the job"))
 		}
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }

@@ -4,10 +4,12 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/firebreak-ci/firebreak/internal/store"
+	"github.com/firebreak-ci/firebreak/internal/text"
 )
 
 // addJobCommand adds a subcommand of "jobs". With one argument, run gets the job that it names.
@@ -15,6 +17,40 @@ type addJobCommand func(use, short string, args int, run func(context.Context, s
 
 func (v *jobsView) addActions(add addJobCommand) {
 	add("cancel JOB", "Cancel a queued or running job", 1, v.cancel)
+	add("retry JOB", "Run a completed job again, under the default branch's current policy", 1, v.retry)
+	add("approve JOB", "Grant what a job asks for, for its commit alone", 1, v.approve)
+}
+
+func (v *jobsView) retry(ctx context.Context, job store.Job) error {
+	current, err := v.db.CurrentJobs(ctx, job.Commit)
+	if err != nil {
+		return err
+	}
+	for _, latest := range current {
+		if latest.Name == job.Name && latest.Trust == job.Trust && latest.State != store.Completed {
+			return fmt.Errorf("this job is already %s, as %s; wait for it, or cancel it first", latest.State, latest.ID)
+		}
+	}
+	return v.command(ctx, store.Retry, job, "The daemon will plan "+job.ID+" again, as a new job.")
+}
+
+func (v *jobsView) approve(ctx context.Context, job store.Job) error {
+	ask := job.Asks()
+	if ask == nil {
+		return fmt.Errorf("job %s asks for nothing that needs approval; to run it again, use `firebreak jobs retry`", job.ID)
+	}
+	return v.command(ctx, store.Approve, job, fmt.Sprintf("Approved for commit %s alone:\n  %s", job.HeadSHA, strings.Join(ask.Difference, "\n  ")))
+}
+
+// command leaves the work to the daemon, which need not be running.
+func (v *jobsView) command(ctx context.Context, verb store.Verb, job store.Job, done string) error {
+	if err := v.db.Command(ctx, verb, job.ID); err != nil {
+		return err
+	} else if v.asJSON {
+		return writeJSON(os.Stdout, summarise(job))
+	}
+	fmt.Println(text.Plain(done))
+	return nil
 }
 
 func (v *jobsView) cancel(ctx context.Context, job store.Job) (err error) {

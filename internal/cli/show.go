@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
@@ -22,6 +24,10 @@ type jobSummary struct {
 	State       store.State      `json:"state"`
 	Conclusion  event.Conclusion `json:"conclusion"`
 	Cause       event.Cause      `json:"cause,omitempty"`
+	Waiting     string           `json:"waiting,omitempty"`
+	Event       jobfile.Event    `json:"event"`
+	Branch      string           `json:"branch,omitempty"`
+	Tag         string           `json:"tag,omitempty"`
 	Repository  string           `json:"repository"`
 	PullRequest int              `json:"pull_request"`
 	HeadSHA     string           `json:"head_sha"`
@@ -36,12 +42,21 @@ type jobSummary struct {
 func summarise(j store.Job) jobSummary {
 	s := jobSummary{
 		ID: j.ID, Name: j.Name, State: j.State, Repository: j.Repository, PullRequest: j.PullRequest, HeadSHA: j.HeadSHA,
+		Waiting: j.Waiting(), Event: j.Event, Branch: j.Branch, Tag: j.Tag,
 		Trust: j.Trust, PolicyHash: j.PolicyHash, Attempt: j.Attempt, CreatedAt: j.Created, StartedAt: j.Started, FinishedAt: j.Finished,
 	}
 	if j.Outcome != nil {
 		s.Conclusion, s.Cause = j.Outcome.Conclusion, j.Outcome.Cause
 	}
 	return s
+}
+
+// subject says what a job is for, in a form that is safe to print.
+func (s jobSummary) subject() string {
+	if s.PullRequest != 0 {
+		return fmt.Sprintf("%s#%d", s.Repository, s.PullRequest)
+	}
+	return s.Repository + "@" + text.Head(text.Line(cmp.Or(s.Branch, s.Tag)), 40)
 }
 
 func (v *jobsView) list(ctx context.Context, limit uint) error {
@@ -57,9 +72,9 @@ func (v *jobsView) list(ctx context.Context, limit uint) error {
 		return writeJSON(os.Stdout, summaries)
 	}
 	table := newTable()
-	fmt.Fprintln(table, "ID\tPULL REQUEST\tCOMMIT\tNAME\tSTATE\tCONCLUSION\tCREATED")
+	fmt.Fprintln(table, "ID\tFOR\tCOMMIT\tNAME\tSTATE\tCONCLUSION\tCREATED")
 	for _, s := range summaries {
-		fmt.Fprintf(table, "%s\t%s#%d\t%.8s\t%s\t%s\t%s\t%s\n", s.ID, s.Repository, s.PullRequest, s.HeadSHA, s.Name, s.State, s.Conclusion, localTime(s.CreatedAt))
+		fmt.Fprintf(table, "%s\t%s\t%.8s\t%s\t%s\t%s\t%s\n", s.ID, s.subject(), s.HeadSHA, s.Name, s.State, s.Conclusion, localTime(s.CreatedAt))
 	}
 	return table.Flush()
 }
@@ -74,14 +89,19 @@ func (v *jobsView) show(_ context.Context, job store.Job) error {
 			jobSummary
 			Rights jobfile.Rights `json:"rights"`
 			Notes  []string       `json:"notes"`
+			Asks   *store.Ask     `json:"asks,omitempty"`
 			Report *report.Report `json:"report"`
-		}{summarise(job), job.Plan.Rights, append([]string{}, job.Plan.Notes...), r})
+		}{summarise(job), job.Plan.Rights, job.Notes(), job.Asks(), r})
 	}
 	table := newTable()
-	fmt.Fprintf(table, "Job\t%s (%s)\nPull request\t%s#%d at %s, %s\nState\t%s, attempt %d\nResult\t%s\n",
-		job.Name, job.ID, job.Repository, job.PullRequest, job.HeadSHA, job.Trust, job.State, job.Attempt, r.Headline())
-	if rights := job.Plan.Rights; job.PolicyHash != "" {
-		fmt.Fprintf(table, "Rights\t%d vCPU, %s memory, %s disk, %s; egress: %s\n", rights.CPUs, rights.Memory, rights.Disk, units.Duration(rights.Timeout), rights.Egress)
+	fmt.Fprintf(table, "Job\t%s (%s)\nFor\t%s at %s, %s\nState\t%s, attempt %d\nResult\t%s\n",
+		job.Name, job.ID, summarise(job).subject(), job.HeadSHA, job.Trust, job.State, job.Attempt, r.Headline())
+	if why := job.Waiting(); why != "" {
+		fmt.Fprintf(table, "Waiting\t%s\n", why)
+	}
+	if rights := job.Plan.Rights; rights.Image != "" {
+		fmt.Fprintf(table, "Rights\timage %s, %d vCPU, %s memory, %s disk, %s; egress: %s\n",
+			rights.Image, rights.CPUs, rights.Memory, rights.Disk, units.Duration(rights.Timeout), rights.Egress)
 	}
 	if len(r.Steps) > 0 {
 		fmt.Fprintln(table, "\nSTEP\tRESULT\tTIME")
@@ -95,9 +115,12 @@ func (v *jobsView) show(_ context.Context, job store.Job) error {
 	for _, e := range r.Egress {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.Line(e.Target()), units.Size(e.BytesUp), units.Size(e.BytesDown), e.Outcome())
 	}
-	remarks := append(r.Remarks(), job.Plan.Notes...)
-	if r.Conclusion == event.Error || r.Cause == event.CauseJobFile {
+	remarks := append(r.Remarks(), job.Notes()...)
+	if r.Message != "" && !strings.Contains(r.Headline(), r.Message) {
 		remarks = append(remarks, r.Message)
+	}
+	if ask := job.Asks(); ask != nil {
+		remarks = append(remarks, "`firebreak jobs approve "+job.ID+"` would grant, for this commit alone:\n  "+strings.Join(ask.Difference, "\n  "))
 	}
 	if lines := r.AllowLines(); lines != "" {
 		remarks = append(remarks, "To allow what was denied, add this to the job on the default branch:\n"+lines)

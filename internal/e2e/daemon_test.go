@@ -60,10 +60,12 @@ func (s *service) open(number int, key, script string) fakegithub.PullRequest {
 
 func (s *service) await(pr fakegithub.PullRequest, status string) fakegithub.Check {
 	s.t.Helper()
+	var checks []fakegithub.Check
 	s.daemon.awaitThat("a Check that is "+status, func() bool {
-		return slices.ContainsFunc(s.hub.Checks(pr.HeadSHA), func(c fakegithub.Check) bool { return slices.Contains(c.History, status) })
+		// A pull request of one job has removed the default branch's others.
+		checks = slices.DeleteFunc(s.hub.Checks(pr.HeadSHA), func(c fakegithub.Check) bool { return strings.Contains(c.Output.Summary, "this commit does not") })
+		return slices.ContainsFunc(checks, func(c fakegithub.Check) bool { return slices.Contains(c.History, status) })
 	})
-	checks := s.hub.Checks(pr.HeadSHA)
 	must.Equal(s.t, "Checks on the commit", len(checks), 1)
 	return checks[0]
 }
@@ -115,6 +117,7 @@ func TestWebhookToCheck(t *testing.T) {
 		".gitmodules": "[submodule \"sub\"]\npath = sub\nurl = http://forbidden.test/sub.git\n",
 	}))
 	pr.HeadBranch, pr.Title = hostileBranch, hostileBranch
+	pr = s.repo.Update(pr)
 	s.deliver(pr)
 	s.deliver(pr)
 
@@ -125,7 +128,7 @@ func TestWebhookToCheck(t *testing.T) {
 	close(gate)
 
 	check := s.expectCheck(pr, "success", "| `build` | success |", "| `@octo \\| <b>fetch</b>` | success |", "| `allowed.test:80` | allowed |",
-		"| `forbidden.test` | denied: no rule allows this host |", "    - forbidden.test\n", "ran with the default branch's", backend, "512MiB", "````text\n", `\x1b[2J`)
+		"| `forbidden.test` | denied: no rule allows this host |", "    - forbidden.test\n", "runs with the default branch's", "egress: + forbidden.test", backend, "512MiB", "````text\n", `\x1b[2J`)
 	must.Equal(t, "history", fmt.Sprint(check.Name, check.History), "test[queued in_progress completed]")
 	must.Equal(t, "seen outside", fmt.Sprint(server.Take()), "[connection GET allowed.test /gate]") // A19, A21
 	t.Logf("the Check: %s\n%s", check.Output.Title, check.Output.Summary)

@@ -99,7 +99,7 @@ func TestJobThatFillsItsDiskFailsAlone(t *testing.T) {
 	s := newService(t, small, `jobs:
   filler: {disk: 128MiB, steps: [{run: x}]}
   neighbour: {disk: 48MiB, egress: {allow: [allowed.test]}, steps: [{run: x}]}
-  huge: {disk: 250MiB, steps: [{run: x}]}`, "log: 2MiB, console: 64KiB, network_events: 1000, free_disk: 16MiB")
+  huge: {disk: 250MiB, steps: [{run: x}]}`, "artifacts: 1MiB, log: 2MiB, console: 64KiB, network_events: 1000, free_disk: 16MiB")
 	server, gate := web(t), make(chan struct{})
 	server.Mux.HandleFunc("/gate", func(http.ResponseWriter, *http.Request) { <-gate })
 

@@ -75,7 +75,7 @@ func newSiteIn(t *testing.T, stateDir, egress, more string) *site {
 	}
 	s := &site{t: t, stateDir: stateDir}
 	s.config = must.Write(t, t.TempDir()+"/firebreak.yml", fmt.Sprintf(
-		"state_dir: %s\nvm: {backend: %s, allow_emulation: true}\njobs: {defaults: {cpus: 1, memory: 512MiB, disk: 256MiB}}\negress: {ceiling: ['*'], %s}\n%s",
+		"state_dir: %s\nvm: {backend: %s, allow_emulation: true}\njobs: {capacity: {cpus: 2}, defaults: {cpus: 1, memory: 512MiB, disk: 256MiB}}\negress: {ceiling: ['*'], %s}\n%s",
 		stateDir, backend, egress, more))
 	must.Get(machine.Sweep())
 	s.before = inventory.Take(stateDir)

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"time"
 
-	gh "github.com/google/go-github/v60/github"
+	"github.com/firebreak-ci/firebreak/internal/annotate"
 )
 
 // Status is a Check's progress.
@@ -61,18 +61,10 @@ const MaxAnnotations = 50
 
 // Output is what a Check shows.
 type Output struct {
-	Title       string                   `json:"title"`
-	Summary     string                   `json:"summary"`
-	Text        string                   `json:"text,omitempty"`
-	Annotations []*gh.CheckRunAnnotation `json:"annotations,omitempty"`
-}
-
-// Annotate marks a mistake in a file.
-func (o *Output) Annotate(path string, line, column int, message string) {
-	o.Annotations = append(o.Annotations, &gh.CheckRunAnnotation{
-		Path: &path, StartLine: &line, EndLine: &line, StartColumn: &column, EndColumn: &column,
-		AnnotationLevel: new("failure"), Message: &message,
-	})
+	Title       string                `json:"title"`
+	Summary     string                `json:"summary"`
+	Text        string                `json:"text,omitempty"`
+	Annotations []annotate.Annotation `json:"annotations,omitempty"`
 }
 
 // Known is a Check that GitHub has.

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/annotate"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/rig/fakegithub"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
@@ -68,8 +69,7 @@ func TestOnlyWritesThatCannotDuplicateAreRetried(t *testing.T) {
 		return strings.Count(fmt.Sprint(hub.Requests()), "check-runs")
 	}
 	must.Equal(t, "after a creation", sent(app.CreateCheck(t.Context(), repo, Check{})), 1)
-	annotated := Check{Output: &Output{}}
-	annotated.Output.Annotate("a", 1, 1, "b")
+	annotated := Check{Output: &Output{Annotations: make([]annotate.Annotation, 1)}}
 	must.Equal(t, "after an update with annotations", sent(app.UpdateCheck(t.Context(), repo, 1, annotated)), 2)
 	must.Equal(t, "after a plain update", sent(app.UpdateCheck(t.Context(), repo, 1, Check{})), 5)
 }

@@ -16,50 +16,108 @@ const (
 	MaxCheckText = 65535
 	// LogTail is how much of the end of a log a Check can use.
 	LogTail = 32 << 10
+
+	maxDifference = 10 << 10
 )
 
 // Check is a report in Markdown. All that a stranger wrote is inside code spans and blocks.
 type Check struct{ Title, Summary, Text string }
 
-// Check renders the report. notes are plain text from planning, and logTail is the end of the log.
-func (r *Report) Check(notes []string, logTail string) Check {
+// Context is what a Check says beside the report. All of it is plain text.
+type Context struct {
+	// Branch and BaseBranch say what the job is for.
+	Branch, BaseBranch string
+	// Waiting, if set, says why the job has not started.
+	Waiting string
+	Notes   []string
+	// Difference is what an approval would change.
+	Difference []string
+	LogTail    string
+}
+
+// ShowsAll reports whether a Check has room for the whole of a difference. Nobody may be asked to approve what is not shown.
+func ShowsAll(difference []string) bool {
+	return len(text.Block(strings.Join(difference, "\n"), 2*maxDifference)) <= maxDifference
+}
+
+// Check renders the report.
+func (r *Report) Check(c Context) Check {
 	// Each part has a share of the limit, and is cut between rows, so that no cut can open a span.
 	parts := []string{
-		r.verdictPart(),
-		table("| Step | Result | Time |\n|---|---|---|\n", r.stepRows(), 16<<10),
-		table("| Host | Verdict | Sent | Received |\n|---|---|---|---|\n", r.hostRows(), 16<<10),
+		r.verdictPart(c.Waiting), differencePart(c.Difference),
+		table("| Step | Result | Time |\n|---|---|---|\n", r.stepRows(), 12<<10),
+		table("| Host | Verdict | Sent | Received |\n|---|---|---|---|\n", r.hostRows(), 10<<10),
 	}
 	if lines := r.AllowLines(); lines != "" {
 		parts = append(parts, "To allow what was denied, add this to the job in `"+jobfile.Name+"` on the default branch:\n\n"+text.Block(lines, 12<<10))
 	}
-	if remarks := slices.Concat(notes, r.Remarks()); len(remarks) > 0 {
+	if remarks := slices.Concat(c.Notes, r.Remarks()); len(remarks) > 0 {
 		for i := range remarks {
 			remarks[i] = text.Head(text.Line(remarks[i]), 512)
 		}
 		parts = append(parts, "Notes:\n\n"+text.Block(strings.Join(remarks, "\n"), 8<<10))
+	}
+	if c.Branch != "" {
+		subject := "For " + shortCode(c.Branch)
+		if c.BaseBranch != "" {
+			subject += ", into " + shortCode(c.BaseBranch)
+		}
+		parts = append(parts, subject+".\n")
 	}
 	if vm := r.VM; vm.ID != "" {
 		how := ""
 		if vm.Emulated {
 			how = ", under software emulation"
 		}
-		parts = append(parts, fmt.Sprintf("Ran in its own VM: %s %s, %d vCPU, %s%s.\n", vm.Backend, vm.Version, vm.CPUs, units.Size(vm.MemoryMiB)*units.MiB, how))
+		parts = append(parts, fmt.Sprintf("In a VM of its own: %s %s, %d vCPU, %s%s.\n", vm.Backend, vm.Version, vm.CPUs, units.Size(vm.MemoryMiB)*units.MiB, how))
 	}
-	check := Check{Title: r.Headline(), Summary: strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), "\n")}
-	if logTail != "" {
-		check.Text = "End of the log:\n\n" + text.Block(logTail, MaxCheckText-64)
+	check := Check{Title: r.title(c.Waiting), Summary: strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), "\n")}
+	if c.LogTail != "" {
+		check.Text = "End of the log:\n\n" + text.Block(c.LogTail, MaxCheckText-64)
 	}
 	return check
 }
 
-func (r *Report) verdictPart() string {
+func shortCode(s string) string { return text.Code(text.Head(text.Line(s), 256)) }
+
+// title has nothing in it that a stranger wrote.
+func (r *Report) title(waiting string) string {
+	switch running := slices.IndexFunc(r.Steps, func(s Step) bool { return s.Conclusion == Running }); {
+	case r.Conclusion != "":
+		return r.Headline()
+	case waiting != "":
+		return "Waiting to start"
+	case running >= 0:
+		return fmt.Sprintf("Running step %d of %d", running+1, len(r.Steps))
+	default:
+		return "Running"
+	}
+}
+
+func differencePart(difference []string) string {
 	switch {
+	case len(difference) == 0:
+		return ""
+	case !ShowsAll(difference):
+		return "This commit asks for more than can be shown here. The operator can read it with `firebreak jobs show`, and grant it with `firebreak jobs approve`.\n"
+	default:
+		return "Someone with write access can approve the following for this commit alone, with the button that this Check has once it is complete:\n\n" +
+			text.Block(strings.Join(difference, "\n"), maxDifference)
+	}
+}
+
+func (r *Report) verdictPart(waiting string) string {
+	switch {
+	case waiting != "":
+		return "The job waits: " + text.Code(text.Head(text.Line(waiting), 1024)) + "\n"
+	case r.Conclusion == "":
+		return "The job is running.\n"
 	case r.Conclusion == event.Error:
 		return "The runner failed, so this result says nothing about the code.\n\n" + text.Block(text.Head(r.Message, 4<<10), 8<<10)
 	case r.Cause == event.CauseJobFile:
 		return "Nothing ran, because of the job file:\n\n" + text.Block(text.Head(r.Message, 7<<10), 8<<10)
 	case r.Message != "":
-		return text.Code(text.Head(r.Message, 1024)) + "\n"
+		return text.Code(text.Head(text.Line(r.Message), 2048)) + "\n"
 	default:
 		return "Every step passed.\n"
 	}

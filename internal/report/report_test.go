@@ -67,7 +67,10 @@ func TestA26CheckIsInertAndWithinLimits(t *testing.T) {
 			events = append(events, denied(fmt.Sprint(hostile, i), event.ReasonBadName), denied(fmt.Sprint(strings.Repeat("abcdefghi.", 24), "x", i), event.ReasonNoRule))
 		}
 		events = append(events, allowed(1, "reached.test"), event.Event{Closed: &event.Closed{ID: 1}})
-		check := fold(slices.Repeat([]string{hostile}, size), events...).Check(slices.Repeat([]string{text}, min(size, 50)), text)
+		check := fold(slices.Repeat([]string{hostile}, size), events...).Check(Context{
+			Branch: text, BaseBranch: text, Notes: slices.Repeat([]string{text}, min(size, 50)), LogTail: text,
+			Difference: slices.Repeat([]string{hostile}, min(size, 100)),
+		})
 
 		must.Lack(t, check.Title, "HOSTILE")
 		must.Contain(t, check.Summary, "reached.test")

@@ -103,26 +103,38 @@ func (r *Report) Troubles() []string {
 	return append(lines, r.Remarks()...)
 }
 
-// Headline says in one line how the job ended, and whose failure it was.
+// Headline says in one line how the job ended, and whose failure it was. A message
+// that may quote the guest or the job file is left out, to go where it can be fenced.
 func (r *Report) Headline() string {
+	if headline, ok := headlines[r.Cause]; ok && r.Conclusion != event.Error {
+		return headline
+	}
 	message, _, _ := strings.Cut(r.Message, "\n")
 	message = text.Head(text.Line(message), 200)
 	switch r.Conclusion {
 	case event.Success:
 		return "Passed"
 	case event.Failure:
-		if r.Cause == event.CauseJobFile {
-			return "Failed: the job file has a mistake"
-		}
 		return "Failed: " + message
 	case event.TimedOut:
 		return "Timed out: " + message
 	case event.Cancelled:
 		return "Cancelled"
+	case event.Skipped:
+		return "Skipped"
+	case event.ActionRequired:
+		return "Needs approval"
 	case "":
 		return "Not finished"
 	default:
-		// The message may quote the guest, so it goes where it can be fenced.
 		return "The runner failed (" + strings.ReplaceAll(string(r.Cause), "_", " ") + ")"
 	}
+}
+
+var headlines = map[event.Cause]string{
+	event.CauseJobFile:  "Failed: the job file has a mistake",
+	event.CauseImage:    "Failed: the image cannot be used",
+	event.CauseCheckout: "Failed: the checkout could not be completed",
+	event.CauseConflict: "Failed: the commit does not merge into its base",
+	event.CauseNeeds:    "Not run: a job that it needs did not pass",
 }

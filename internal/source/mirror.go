@@ -65,27 +65,46 @@ func (ms *Mirrors) Of(repository int64) Mirror {
 	return Mirror{ms, filepath.Join(ms.Dir, strconv.FormatInt(repository, 10)+".git"), lock.(*sync.Mutex)}
 }
 
-// FetchBranch fetches the commit at a branch's tip, and returns its id.
-func (m Mirror) FetchBranch(ctx context.Context, from Remote, branch string) (string, error) {
-	if strings.ContainsAny(branch, ":*\n\r\x00") {
-		return "", fmt.Errorf("%q is not a branch's name", branch)
+// ErrNoRef reports that the repository has no such branch or tag.
+var ErrNoRef = errors.New("there is no such ref")
+
+// Slot names a ref of the mirror's own, which tells later fetches what they need not bring again.
+// Objects are never pruned, so a commit stays when its slot moves on.
+type Slot string
+
+// The slots.
+const (
+	DefaultBranch Slot = "default"
+	Base          Slot = "base"
+	Head          Slot = "head"
+)
+
+// FetchRef fetches the commit that a full ref points to, and returns its id.
+func (m Mirror) FetchRef(ctx context.Context, from Remote, ref string, into Slot) (string, error) {
+	if !strings.HasPrefix(ref, "refs/") || strings.ContainsAny(ref, ":*\n\r\x00") {
+		return "", fmt.Errorf("%q is not a ref's name", ref)
 	}
-	return m.fetch(ctx, from, "refs/heads/"+branch, "refs/firebreak/default")
+	commit, err := m.fetch(ctx, from, ref, into)
+	if err != nil && strings.Contains(err.Error(), "fatal: couldn't find remote ref") {
+		return "", fmt.Errorf("%s: %w", ref, ErrNoRef)
+	}
+	return commit, err
 }
 
-// FetchCommit fetches exactly this commit of a pull request, wherever its head has moved since.
-func (m Mirror) FetchCommit(ctx context.Context, from Remote, pullRequest int, commit string) error {
+// FetchCommit fetches exactly this commit, wherever the refs have moved since.
+func (m Mirror) FetchCommit(ctx context.Context, from Remote, commit string, into Slot) error {
 	if !commitPattern.MatchString(commit) {
 		return fmt.Errorf("%q is not a commit's id", commit)
 	}
-	got, err := m.fetch(ctx, from, commit, "refs/firebreak/pull/"+strconv.Itoa(pullRequest))
+	got, err := m.fetch(ctx, from, commit, into)
 	if err == nil && got != commit {
 		return fmt.Errorf("%s is not a commit", commit)
 	}
 	return err
 }
 
-func (m Mirror) fetch(ctx context.Context, from Remote, want, ref string) (commit string, err error) {
+func (m Mirror) fetch(ctx context.Context, from Remote, want string, into Slot) (commit string, err error) {
+	ref := "refs/firebreak/" + string(into)
 	m.lock.Lock()
 	defer m.lock.Unlock()
 	if err := m.prepare(ctx); err != nil {
@@ -165,7 +184,7 @@ func (m Mirror) removeLeftovers() (largest units.Size) {
 		return 0
 	}
 	defer root.Close()
-	for _, pattern := range []string{"*.lock", "refs/firebreak/*.lock", "refs/firebreak/pull/*.lock", "objects/pack/tmp_*"} {
+	for _, pattern := range []string{"*.lock", "refs/firebreak/*.lock", "objects/pack/tmp_*"} {
 		paths, _ := fs.Glob(root.FS(), pattern)
 		for _, path := range paths {
 			if info, err := root.Lstat(path); err == nil {

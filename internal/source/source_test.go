@@ -61,8 +61,8 @@ func TestA21HostileRepositoryStaysObjects(t *testing.T) {
 		processes = append(processes, inventory.Descendants()...)
 		return fakegithub.Fault{}
 	})
-	must.Equal(t, "tip", must.Get(mirror.FetchBranch(t.Context(), remote, "main")), parent)
-	must.Do(t, mirror.FetchCommit(t.Context(), remote, 1, pr.HeadSHA))
+	must.Equal(t, "tip", must.Get(mirror.FetchRef(t.Context(), remote, "refs/heads/main", DefaultBranch)), parent)
+	must.Do(t, mirror.FetchCommit(t.Context(), remote, pr.HeadSHA, Head))
 	hub.SetFault(nil)
 
 	must.Do(t, filepath.WalkDir(mirror.Dir, func(path string, d fs.DirEntry, err error) error {
@@ -98,14 +98,14 @@ func TestA21HostileRepositoryStaysObjects(t *testing.T) {
 func TestFetchRefusesOddNamesAndOutlivesAKilledGit(t *testing.T) {
 	_, repo, mirror, remote := newMirror(t)
 	tip := must.Get(repo.Commit("refs/heads/-x'$(id)", "", fakegithub.Files{"a": "a"}))
-	must.Equal(t, "tip", must.Get(mirror.FetchBranch(t.Context(), remote, "-x'$(id)")), tip)
-	_, err := mirror.FetchBranch(t.Context(), remote, "main:refs/x\n+refs/*")
-	must.Fail(t, err, "not a branch's name")
-	must.Fail(t, mirror.FetchCommit(t.Context(), remote, 1, "--upload-pack=x"), "not a commit's id")
-	must.Fail(t, mirror.FetchCommit(t.Context(), remote, 1, strings.Repeat("2", 40)), "git fetch")
+	must.Equal(t, "tip", must.Get(mirror.FetchRef(t.Context(), remote, "refs/heads/-x'$(id)", DefaultBranch)), tip)
+	_, err := mirror.FetchRef(t.Context(), remote, "refs/heads/main:refs/x\n+refs/*", DefaultBranch)
+	must.Fail(t, err, "not a ref's name")
+	must.Fail(t, mirror.FetchCommit(t.Context(), remote, "--upload-pack=x", Head), "not a commit's id")
+	must.Fail(t, mirror.FetchCommit(t.Context(), remote, strings.Repeat("2", 40), Head), "git fetch")
 
 	must.Write(t, mirror.dir+"/shallow.lock", "")
-	must.Do(t, mirror.FetchCommit(t.Context(), remote, 1, must.Get(repo.Push(1, tip, fakegithub.Files{"b": "b"})).HeadSHA))
+	must.Do(t, mirror.FetchCommit(t.Context(), remote, must.Get(repo.Push(1, tip, fakegithub.Files{"b": "b"})).HeadSHA, Head))
 }
 
 func archived(t *testing.T, dir string) string {

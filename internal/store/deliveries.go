@@ -7,6 +7,9 @@ import (
 	"encoding/hex"
 	"errors"
 	"time"
+
+	"github.com/pierrec/lz4/v4"
+	"github.com/riverqueue/river"
 )
 
 // Delivery is a webhook delivery as it is stored.
@@ -25,43 +28,126 @@ const (
 	Plan
 )
 
-// AddDelivery stores a delivery durably, and reports whether it is new. A repeat changes nothing.
-func (s *Store) AddDelivery(ctx context.Context, d Delivery, handling Handling) (isNew bool, err error) {
-	digest := sha256.Sum256(d.Payload)
-	if handling == Note {
-		d.Payload = nil
-	}
-	err = s.inTx(ctx, func(tx *sql.Tx) error {
-		var id int64
-		// One that was only noted counts as new when it comes again and is wanted: the operator has added its repository.
-		err := tx.QueryRowContext(ctx, `
-			INSERT INTO deliveries (guid, event, digest, payload, received_at) VALUES (?, ?, ?, ?, ?)
-			ON CONFLICT DO UPDATE SET payload = excluded.payload, received_at = excluded.received_at
-				WHERE payload IS NULL AND excluded.payload IS NOT NULL
-			RETURNING id`,
-			d.GUID, d.Event, hex.EncodeToString(digest[:]), sql.Null[[]byte]{V: d.Payload, Valid: d.Payload != nil}, s.now().UnixMilli()).Scan(&id)
-		if errors.Is(err, sql.ErrNoRows) {
-			return nil
-		}
-		if isNew = err == nil; isNew && handling == Plan {
-			_, err = s.tasks.InsertTx(ctx, tx, PlanTask{id}, nil)
-		}
-		return err
-	})
-	return isNew, err
+// arrival is a delivery that waits for its group to be committed.
+type arrival struct {
+	Delivery
+	handling Handling
+	digest   string
+	packed   sql.Null[[]byte]
+
+	done  chan struct{}
+	isNew bool
+	err   error
 }
 
-// Delivery returns a stored delivery.
+// AddDelivery stores a delivery durably, and reports whether it is new. A repeat changes nothing.
+//
+// Deliveries that arrive during one commit share the next, and with it the wait for the disk.
+func (s *Store) AddDelivery(ctx context.Context, d Delivery, handling Handling) (isNew bool, err error) {
+	digest := sha256.Sum256(d.Payload)
+	a := &arrival{Delivery: d, handling: handling, digest: hex.EncodeToString(digest[:]), done: make(chan struct{})}
+	if handling != Note {
+		block := make([]byte, lz4.CompressBlockBound(len(d.Payload)))
+		n, err := lz4.CompressBlock(d.Payload, block, nil)
+		if err != nil {
+			return false, err
+		}
+		a.packed = sql.Null[[]byte]{V: block[:n], Valid: true}
+	}
+	s.arrivalsMu.Lock()
+	s.arrivals = append(s.arrivals, a)
+	s.arrivalsMu.Unlock()
+	select {
+	case <-a.done:
+	case s.committing <- struct{}{}:
+		s.commitArrivals(context.WithoutCancel(ctx))
+		<-s.committing
+	}
+	return a.isNew, a.err
+}
+
+func (s *Store) commitArrivals(ctx context.Context) {
+	var group []*arrival
+	take := func() {
+		s.arrivalsMu.Lock()
+		defer s.arrivalsMu.Unlock()
+		group, s.arrivals = s.arrivals, nil
+	}
+	err := s.inTx(ctx, func(tx *sql.Tx) error {
+		take() // only now, so that those that came during the wait for the database are included
+		return s.insertArrivals(ctx, tx, group)
+	})
+	if err != nil && group == nil {
+		take()
+	}
+	for _, a := range group {
+		a.isNew, a.err = a.isNew && err == nil, err
+		close(a.done)
+	}
+}
+
+func (s *Store) insertArrivals(ctx context.Context, tx *sql.Tx, group []*arrival) error {
+	// One that was only noted counts as new when it comes again and is wanted: the operator has added its repository.
+	insert, err := tx.PrepareContext(ctx, `
+		INSERT INTO deliveries (guid, event, digest, size, payload, received_at) VALUES (?, ?, ?, ?, ?, ?)
+		ON CONFLICT DO UPDATE SET payload = excluded.payload, received_at = excluded.received_at
+			WHERE payload IS NULL AND excluded.payload IS NOT NULL
+		RETURNING id`)
+	if err != nil {
+		return err
+	}
+	defer insert.Close()
+	var tasks []river.InsertManyParams
+	for _, a := range group {
+		var id int64
+		err := insert.QueryRowContext(ctx, a.GUID, a.Event, a.digest, len(a.Payload), a.packed, s.now().UnixMilli()).Scan(&id)
+		if err != nil && !errors.Is(err, sql.ErrNoRows) {
+			return err
+		}
+		if a.isNew = err == nil; a.isNew && a.handling == Plan {
+			tasks = append(tasks, river.InsertManyParams{Args: PlanTask{id}})
+		}
+	}
+	if len(tasks) > 0 {
+		_, err = s.tasks.InsertManyFastTx(ctx, tx, tasks)
+	}
+	return err
+}
+
+// Delivery returns a stored delivery. Its Payload is nil if that was not kept.
 func (s *Store) Delivery(ctx context.Context, id int64) (d Delivery, err error) {
-	err = s.db.QueryRowContext(ctx, `SELECT guid, event, payload FROM deliveries WHERE id = ?`, id).Scan(&d.GUID, &d.Event, &d.Payload)
+	var size int
+	var packed []byte
+	err = s.reader.QueryRowContext(ctx, `SELECT guid, event, size, payload FROM deliveries WHERE id = ?`, id).Scan(&d.GUID, &d.Event, &size, &packed)
+	if err == nil && packed != nil {
+		d.Payload = make([]byte, size)
+		_, err = lz4.UncompressBlock(packed, d.Payload)
+	}
 	return d, err
 }
 
-// PrunePayloads drops the payloads that are older than age and have been planned.
-func (s *Store) PrunePayloads(ctx context.Context, age time.Duration) error {
-	_, err := s.db.ExecContext(ctx, `
+// Reconciled returns the time before which no delivery is missing. It is zero at first.
+func (s *Store) Reconciled(ctx context.Context) (time.Time, error) {
+	var until sql.NullInt64
+	err := s.reader.QueryRowContext(ctx, `SELECT max(until) FROM reconciled`).Scan(&until)
+	return timeOf(until), err
+}
+
+// SetReconciled moves that time.
+func (s *Store) SetReconciled(ctx context.Context, until time.Time) error {
+	_, err := s.db.ExecContext(ctx, `INSERT OR REPLACE INTO reconciled VALUES (1, ?)`, until.UnixMilli())
+	return err
+}
+
+// Prune drops the payloads that are older than age and have been planned, and the heads that have no job left to cancel.
+func (s *Store) Prune(ctx context.Context, age time.Duration) error {
+	_, payloads := s.db.ExecContext(ctx, `
 		UPDATE deliveries SET payload = NULL WHERE payload IS NOT NULL AND received_at < ?
 		AND id NOT IN (SELECT json_extract(args, '$.delivery') FROM river_job WHERE kind = 'plan' AND finalized_at IS NULL)`,
 		s.now().Add(-age).UnixMilli())
-	return err
+	_, heads := s.db.ExecContext(ctx, `
+		DELETE FROM heads WHERE NOT EXISTS (SELECT 1 FROM jobs
+			WHERE current AND repository_id = heads.repository_id AND head_sha = heads.head_sha AND (state != 'completed' OR finished_at >= ?))`,
+		s.now().Add(-age).UnixMilli())
+	return errors.Join(payloads, heads)
 }

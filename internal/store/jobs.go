@@ -2,12 +2,9 @@ package store
 
 import (
 	"context"
-	"crypto/rand"
 	"database/sql"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
@@ -28,144 +25,130 @@ const (
 // Trust says whose code a job runs.
 type Trust string
 
-// Code from a fork is Untrusted. Code on a branch of the repository itself is Trusted.
+// Code is Trusted if someone with write access put it into the repository itself.
 const (
 	Untrusted Trust = "untrusted"
 	Trusted   Trust = "trusted"
 )
 
-// CheckState is the last thing that GitHub is known to have been told.
-type CheckState string
+// Commit is a commit of one repository.
+type Commit struct {
+	RepositoryID int64  `json:"repository_id"`
+	HeadSHA      string `json:"head_sha"`
+}
 
-// CheckCreating means that a request to create the Check may or may not have arrived.
-const (
-	CheckNone       CheckState = ""
-	CheckCreating   CheckState = "creating"
-	CheckQueued     CheckState = "queued"
-	CheckInProgress CheckState = "in_progress"
-	CheckCompleted  CheckState = "completed"
-)
+// Trigger is why a commit has jobs. It is all that planning needs to plan them again.
+type Trigger struct {
+	Commit
+	Event         jobfile.Event `json:"event"`
+	Installation  int64         `json:"installation"`
+	Repository    string        `json:"repository"`
+	DefaultBranch string        `json:"default_branch"`
+	PullRequest   int           `json:"pull_request,omitempty"`
+	Draft         bool          `json:"draft,omitempty"`
+	Branch        string        `json:"branch,omitempty"`
+	Tag           string        `json:"tag,omitempty"`
+	// For a push, BaseSHA is what the ref was before.
+	BaseSHA    string `json:"base_sha,omitempty"`
+	BaseBranch string `json:"base_branch,omitempty"`
+	// Author is the account whose share of the runner the jobs use.
+	Author int64 `json:"author"`
+	Trust  Trust `json:"trust"`
+	// Gated says that nothing runs before someone with write access approves.
+	Gated bool `json:"gated,omitempty"`
+}
 
 // Planned is what planning decided for a job.
 type Planned struct {
 	jobfile.Spec
-	// Notes tell the author, in plain text, where the job differs from what the pull request asked for.
+	// Notes tell the author, in plain text, where the job differs from what the commit asked for.
 	Notes    []string          `json:"notes,omitempty"`
 	Problems yamlfile.Problems `json:"problems,omitempty"`
+	Ask      *Ask              `json:"ask,omitempty"`
+}
+
+// Ask is something that a job was not given, and that an approval would give it.
+type Ask struct {
+	// Hash is the policy that the approval holds for.
+	Hash string `json:"hash"`
+	// Difference is all that the approval would change, a line each.
+	Difference []string `json:"difference,omitempty"`
+	// OtherImage says that the job runs on an image that it did not ask for, and so cannot pass.
+	OtherImage bool `json:"other_image,omitempty"`
 }
 
 // Job is one job of one commit.
 type Job struct {
-	ID           string
-	Delivery     int64
-	Installation int64
-	RepositoryID int64
-	Repository   string
-	PullRequest  int
-	HeadSHA      string
-	Name         string
-	Trust        Trust
-	PolicyHash   string
-	Plan         Planned
+	ID string
+	// Origin names the delivery or the command that made the job.
+	Origin string
+	Trigger
+	Name       string
+	PolicyHash string
+	// Needs names the jobs of the same commit and trust that must pass first.
+	Needs []string
+	Plan  Planned
 
 	State State
+	// Current is false once a later job has the same commit, name and trust.
+	Current  bool
+	WaitsFor Want
 	// Attempt counts claims. Each write from a worker carries it, and a stale one is refused.
 	Attempt int
-	// Outcome is set once the job is Completed.
-	Outcome                    *event.Outcome
+	// Faults counts the attempts that the runner failed.
+	Faults int
+	// Outcome is set once the job is Completed. Cancel is set once a running job has been told to stop.
+	Outcome, Cancel            *event.Outcome
 	Created, Started, Finished time.Time
 
-	CheckID    int64
-	CheckState CheckState
+	Check Check
+}
+
+// EndedBy reports whether the job has ended for this cause, or is about to.
+func (j Job) EndedBy(cause event.Cause) bool {
+	if j.Outcome != nil {
+		return j.Outcome.Cause == cause
+	}
+	return j.Cancel != nil && j.Cancel.Cause == cause
+}
+
+// Asks returns what an approval of this job would grant, or nil. One that was answered without running asks no more.
+func (j Job) Asks() *Ask {
+	if j.Attempt == 0 && j.Outcome != nil && (j.Outcome.Conclusion == event.Success || j.Outcome.Conclusion == event.Skipped) {
+		return nil
+	}
+	return j.Plan.Ask
+}
+
+// Notes returns those from planning, and what has happened to the job since.
+func (j Job) Notes() []string {
+	notes := append([]string{}, j.Plan.Notes...)
+	if j.Faults > 0 {
+		notes = append(notes, fmt.Sprintf("The runner itself has failed %d of this job's attempts. It gets %d.", j.Faults, maxFaults))
+	}
+	return notes
 }
 
 // ErrNoJob reports that no job fits the request.
 var ErrNoJob = errors.New("no such job")
 
-// AddJobs queues jobs, and records as completed those that have an Outcome. A
-// job that is already known, by repository, commit, name, trust and policy, is
-// left out. It returns those that were new.
-func (s *Store) AddJobs(ctx context.Context, jobs []Job, maxQueued int) (added []Job, err error) {
-	err = s.inTx(ctx, func(tx *sql.Tx) error {
-		for _, j := range jobs {
-			var queued int
-			if err := tx.QueryRowContext(ctx, `SELECT count(*) FROM jobs WHERE repository_id = ? AND state = 'queued'`, j.RepositoryID).Scan(&queued); err != nil {
-				return err
-			}
-			if j.Outcome == nil && queued >= maxQueued {
-				j.Outcome = new(event.Fault(event.CauseLimit,
-					fmt.Sprintf("the repository already has %d jobs waiting (limits.queued_per_repository); push again once they have run", queued)))
-			}
-			j.ID = strings.ToLower(rand.Text()[:12])
-			isNew, err := s.insertJob(ctx, tx, j)
-			if err != nil {
-				return err
-			} else if isNew {
-				added = append(added, j)
-			}
-		}
-		return nil
-	})
-	return added, err
-}
+const jobColumns = `id, origin, trigger_json, name, policy_hash, needs_json, plan_json, state, current, waits_for, attempt, faults,
+	outcome_json, cancel_json, created_at, started_at, finished_at, check_id, check_name, check_unsure, check_annotated`
 
-func (s *Store) insertJob(ctx context.Context, tx *sql.Tx, j Job) (isNew bool, err error) {
-	plan, err := json.Marshal(j.Plan)
-	if err != nil {
-		return false, err
-	}
-	isNew, err = changed(tx.ExecContext(ctx, `
-		INSERT INTO jobs (id, delivery_id, installation_id, repository_id, repository, pull_request, head_sha, name, trust, policy_hash, plan_json, disk, state, created_at)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', ?)
-		ON CONFLICT (repository_id, head_sha, name, trust, policy_hash) DO NOTHING`,
-		j.ID, j.Delivery, j.Installation, j.RepositoryID, j.Repository, j.PullRequest, j.HeadSHA, j.Name, j.Trust, j.PolicyHash,
-		string(plan), j.Plan.Rights.Disk, s.now().UnixMilli()))
-	switch {
-	case !isNew:
-		return false, err
-	case j.Outcome != nil:
-		return true, s.complete(ctx, tx, j.ID, *j.Outcome)
-	default:
-		return true, s.syncCheck(ctx, tx, j.ID)
-	}
-}
-
-func changed(result sql.Result, err error) (bool, error) {
-	if err != nil {
-		return false, err
-	}
-	n, err := result.RowsAffected()
-	return n > 0, err
-}
-
-const jobColumns = `id, delivery_id, installation_id, repository_id, repository, pull_request, head_sha, name, trust, policy_hash,
-	plan_json, state, attempt, outcome_json, created_at, started_at, finished_at, check_id, check_state`
-
-func scanJob(scan func(...any) error) (Job, error) {
-	var j Job
-	var plan, outcome []byte
+func scanJob(scan scanner) (j Job, err error) {
 	var created, started, finished sql.NullInt64
-	err := scan(&j.ID, &j.Delivery, &j.Installation, &j.RepositoryID, &j.Repository, &j.PullRequest, &j.HeadSHA, &j.Name, &j.Trust, &j.PolicyHash,
-		&plan, &j.State, &j.Attempt, &outcome, &created, &started, &finished, &j.CheckID, &j.CheckState)
+	err = scan(&j.ID, &j.Origin, asJSON(&j.Trigger), &j.Name, &j.PolicyHash, asJSON(&j.Needs), asJSON(&j.Plan), &j.State, &j.Current, &j.WaitsFor, &j.Attempt, &j.Faults,
+		asJSON(&j.Outcome), asJSON(&j.Cancel), &created, &started, &finished, &j.Check.ID, &j.Check.Name, &j.Check.Unsure, &j.Check.Annotated)
 	if errors.Is(err, sql.ErrNoRows) {
 		return j, ErrNoJob
-	} else if err != nil {
-		return j, err
 	}
-	for to, from := range map[*time.Time]sql.NullInt64{&j.Created: created, &j.Started: started, &j.Finished: finished} {
-		if from.Valid {
-			*to = time.UnixMilli(from.Int64).UTC()
-		}
-	}
-	if outcome != nil {
-		err = json.Unmarshal(outcome, &j.Outcome)
-	}
-	return j, errors.Join(err, json.Unmarshal(plan, &j.Plan))
+	j.Created, j.Started, j.Finished = timeOf(created), timeOf(started), timeOf(finished)
+	return j, err
 }
 
 // Job returns the job with this id.
 func (s *Store) Job(ctx context.Context, id string) (Job, error) {
-	return scanJob(s.db.QueryRowContext(ctx, `SELECT `+jobColumns+` FROM jobs WHERE id = ?`, id).Scan)
+	return scanJob(s.reader.QueryRowContext(ctx, `SELECT `+jobColumns+` FROM jobs WHERE id = ?`, id).Scan)
 }
 
 // Jobs returns the newest jobs, newest first. A limit of 0 returns all.
@@ -173,24 +156,22 @@ func (s *Store) Jobs(ctx context.Context, limit int) ([]Job, error) {
 	if limit == 0 {
 		limit = -1
 	}
-	rows, err := s.db.QueryContext(ctx, `SELECT `+jobColumns+` FROM jobs ORDER BY seq DESC LIMIT ?`, limit)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var jobs []Job
-	for rows.Next() {
-		j, err := scanJob(rows.Scan)
-		if err != nil {
-			return nil, err
-		}
-		jobs = append(jobs, j)
-	}
-	return jobs, rows.Err()
+	return query(ctx, s.reader, scanJob, `SELECT `+jobColumns+` FROM jobs ORDER BY seq DESC LIMIT ?`, limit)
 }
 
-// SetCheck records what GitHub has been told.
-func (s *Store) SetCheck(ctx context.Context, id string, checkID int64, state CheckState) error {
-	_, err := s.db.ExecContext(ctx, `UPDATE jobs SET check_id = ?, check_state = ? WHERE id = ?`, checkID, state, id)
-	return err
+// CurrentJobs returns a commit's latest job of each name and trust, oldest first.
+func (s *Store) CurrentJobs(ctx context.Context, c Commit) ([]Job, error) {
+	return currentJobs(ctx, s.reader, c)
+}
+
+func currentJobs(ctx context.Context, q querier, c Commit) ([]Job, error) {
+	return query(ctx, q, scanJob, `SELECT `+jobColumns+` FROM jobs WHERE current AND repository_id = ? AND head_sha = ? ORDER BY seq`, c.RepositoryID, c.HeadSHA)
+}
+
+// Busy returns one trigger for each repository of an installation that has unfinished jobs.
+func (s *Store) Busy(ctx context.Context, installation int64) ([]Trigger, error) {
+	return query(ctx, s.reader, func(scan scanner) (t Trigger, err error) {
+		err = scan(asJSON(&t))
+		return t, err
+	}, `SELECT trigger_json FROM jobs WHERE state != 'completed' AND installation_id = ? GROUP BY repository_id`, installation)
 }

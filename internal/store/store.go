@@ -1,8 +1,8 @@
-// Package store is the database: deliveries, jobs with their leases, and the
-// short durable tasks that River runs.
+// Package store is the database: deliveries, jobs with their leases, approvals,
+// the outbox of Checks, and the planning tasks that River runs.
 //
-// A task is inserted in the transaction that makes it necessary, so no crash can
-// separate a delivery from its planning, or a job's state from its Check.
+// A task or a letter is inserted in the transaction that makes it necessary, so no
+// crash can separate a delivery from its planning, or a job's state from its Check.
 package store
 
 import (
@@ -16,6 +16,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/pressly/goose/v3"
@@ -25,16 +26,27 @@ import (
 	_ "modernc.org/sqlite" // the driver
 )
 
-const fileName = "firebreak.db"
+const (
+	fileName = "firebreak.db"
+	readers  = 4
+)
 
 //go:embed migrations/*.sql
 var migrations embed.FS
 
 // Store is an open database. Several processes may have it open.
 type Store struct {
-	db    *sql.DB
-	tasks *river.Client[*sql.Tx]
-	now   func() time.Time
+	// db is the one connection that writes. Readers have their own, and so never hold it up.
+	db, reader *sql.DB
+	tasks      *river.Client[*sql.Tx]
+	now        func() time.Time
+
+	queueChanged, outboxChanged chan struct{}
+
+	arrivalsMu sync.Mutex
+	arrivals   []*arrival
+	// committing is held by whoever commits the arrivals.
+	committing chan struct{}
 }
 
 // Create opens the database in dir, making or upgrading it as needed. It is for the daemon.
@@ -70,14 +82,23 @@ func open(ctx context.Context, dir string, upgrade bool) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	reader, err := sql.Open("sqlite", dsn.String()+"&_pragma=query_only(ON)")
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	reader.SetMaxOpenConns(readers)
+	reader.SetMaxIdleConns(readers)
 	// SQLite has one writer. Waiting for a connection is fairer than retrying a lock.
 	db.SetMaxOpenConns(1)
-	s := &Store{db: db, now: time.Now}
+	s := &Store{
+		db: db, reader: reader, now: time.Now,
+		queueChanged: make(chan struct{}, 1), outboxChanged: make(chan struct{}, 1), committing: make(chan struct{}, 1),
+	}
 	if err = s.migrate(ctx, upgrade); err == nil {
 		s.tasks, err = river.NewClient(riversqlite.New(db), &river.Config{Logger: slog.New(slog.DiscardHandler)})
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("open %s: %w", dsn.Path, err), db.Close())
+		return nil, errors.Join(fmt.Errorf("open %s: %w", dsn.Path, err), s.Close())
 	}
 	return s, nil
 }
@@ -110,22 +131,10 @@ func (s *Store) migrate(ctx context.Context, upgrade bool) error {
 }
 
 // Close closes the database.
-func (s *Store) Close() error { return s.db.Close() }
+func (s *Store) Close() error { return errors.Join(s.reader.Close(), s.db.Close()) }
 
 // Ping reports whether the database answers.
 func (s *Store) Ping(ctx context.Context) error {
 	var last sql.NullInt64
 	return s.db.QueryRowContext(ctx, `SELECT max(seq) FROM jobs`).Scan(&last)
-}
-
-func (s *Store) inTx(ctx context.Context, fn func(*sql.Tx) error) error {
-	tx, err := s.db.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	if err := fn(tx); err != nil {
-		_ = tx.Rollback()
-		return err
-	}
-	return tx.Commit()
 }

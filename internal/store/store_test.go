@@ -1,16 +1,19 @@
 package store
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
-	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
 var passed = event.Outcome{Conclusion: event.Success}
@@ -28,19 +31,36 @@ func newRig(t *testing.T, jobNames ...string) rig {
 	t.Cleanup(func() { _ = r.Close() })
 	must.Get(r.AddDelivery(t.Context(), Delivery{"guid", "pull_request", []byte("{}")}, Plan))
 	for _, name := range jobNames {
-		r.add(name, 100)
+		r.add(name)
 	}
 	return r
 }
 
-func (r rig) add(name string, maxQueued int) []Job {
-	job := Job{Delivery: 1, RepositoryID: 5, Name: name, Trust: Untrusted}
-	job.Plan.Rights.Disk = units.GiB
-	return must.Get(r.AddJobs(r.t.Context(), []Job{job}, maxQueued))
+var commit = Commit{5, "a"}
+
+func queued(name string, needs ...string) Job {
+	return Job{Trigger: Trigger{Commit: commit, Installation: 1, Trust: Untrusted}, Name: name, Needs: needs}
+}
+
+func (r rig) put(limits QueueLimits, jobs ...Job) []Job {
+	return must.Get(r.Revise(r.t.Context(), jobs[0].Commit, limits, func([]Job) Revision { return Revision{Add: jobs} }))
+}
+
+func (r rig) add(name string, needs ...string) string {
+	return r.put(QueueLimits{100, 100}, queued(name, needs...))[0].ID
+}
+
+func claimNext(t *testing.T, s *Store) (Job, error) {
+	for _, c := range must.Get(s.Contenders(t.Context())) {
+		if c.State == Queued {
+			return s.Claim(t.Context(), c.ID)
+		}
+	}
+	return Job{}, io.EOF
 }
 
 func (r rig) claim() Lease {
-	job := must.Get(r.Claim(r.t.Context(), units.GiB))
+	job := must.Get(claimNext(r.t, r.Store))
 	return Lease{job.ID, job.Attempt}
 }
 
@@ -67,8 +87,28 @@ func TestA28RepeatsChangeNothing(t *testing.T) {
 	for _, guid := range []string{"guid", "replayed"} {
 		must.Equal(t, "new", must.Get(r.AddDelivery(t.Context(), Delivery{guid, "pull_request", []byte("{}")}, Plan)), false)
 	}
-	must.Equal(t, "jobs added again", len(r.add("test", 100)), 0)
-	must.Equal(t, "rows", fmt.Sprint(r.count("deliveries"), r.count("jobs"), r.count("river_job")), "1 1 2")
+	must.Equal(t, "rows", fmt.Sprint(r.count("deliveries"), r.count("river_job")), "1 1")
+}
+
+func TestDeliveriesThatShareACommitEachGetTheirOwnAnswer(t *testing.T) {
+	r := newRig(t)
+	var news atomic.Int32
+	var wg sync.WaitGroup
+	for i := range 200 {
+		wg.Go(func() {
+			if must.Get(r.AddDelivery(t.Context(), Delivery{"guid", "push", fmt.Append(nil, i/2)}, Plan)) {
+				news.Add(1)
+			}
+			digest := sha256.Sum256(fmt.Append(nil, i/2))
+			stored := must.Get(query(t.Context(), r.reader, column[int64], "SELECT id FROM deliveries WHERE digest = ?", hex.EncodeToString(digest[:])))
+			must.Equal(t, "stored when it is acknowledged", string(must.Get(r.Delivery(t.Context(), stored[0])).Payload), fmt.Sprint(i/2))
+		})
+	}
+	wg.Wait()
+	must.Equal(t, "new ones, and tasks", fmt.Sprint(news.Load(), r.count("river_job")), "100 101")
+	must.Do(t, r.Close())
+	_, err := r.AddDelivery(t.Context(), Delivery{"guid", "push", []byte("late")}, Plan)
+	must.Fail(t, err, "closed")
 }
 
 func TestNotedDeliveryIsPlannedOnceItIsWanted(t *testing.T) {
@@ -84,7 +124,7 @@ func TestPruningSparesWhatIsNotPlannedYet(t *testing.T) {
 	r := newRig(t)
 	must.Get(r.AddDelivery(t.Context(), Delivery{"other", "ping", []byte("{}")}, Keep))
 	r.advance(time.Hour)
-	must.Do(t, r.PrunePayloads(t.Context(), time.Minute))
+	must.Do(t, r.Prune(t.Context(), time.Minute))
 	must.Equal(t, "waiting", string(must.Get(r.Delivery(t.Context(), 1)).Payload), "{}")
 	must.Equal(t, "done with", string(must.Get(r.Delivery(t.Context(), 2)).Payload), "")
 }
@@ -92,18 +132,16 @@ func TestPruningSparesWhatIsNotPlannedYet(t *testing.T) {
 func TestEachJobIsClaimedOnceAcrossProcesses(t *testing.T) {
 	r := newRig(t)
 	for i := range 20 {
-		r.add(fmt.Sprint(i), 100)
+		r.add(fmt.Sprint(i))
 	}
-	_, err := r.Claim(t.Context(), units.GiB-1)
-	must.Equal(t, "a claim with too little room", errors.Is(err, ErrNoJob), true)
 	var claimed sync.Map
 	var wg sync.WaitGroup
 	for range 3 {
 		other := must.Get(Open(t.Context(), r.dir))
 		wg.Go(func() {
 			defer other.Close()
-			for job, err := other.Claim(t.Context(), units.GiB); err == nil; job, err = other.Claim(t.Context(), units.GiB) {
-				if _, twice := claimed.LoadOrStore(job.ID, true); twice {
+			for job, err := claimNext(t, other); err == nil || errors.Is(err, ErrNoJob); job, err = claimNext(t, other) {
+				if _, twice := claimed.LoadOrStore(job.ID, true); twice && err == nil {
 					t.Errorf("%s was claimed twice", job.Name)
 				}
 			}
@@ -127,7 +165,7 @@ func TestLostLeaseIsRetriedOnceAndCannotReport(t *testing.T) {
 	must.Equal(t, "second lease", second, Lease{first.Job, 2})
 
 	_, renewErr := r.Renew(ctx, first)
-	for _, err := range []error{renewErr, r.Holds(ctx, first), r.Finish(ctx, first, passed)} {
+	for _, err := range []error{renewErr, r.Finish(ctx, first, passed)} {
 		must.Equal(t, "refused as stale", errors.Is(err, ErrStale), true)
 	}
 	must.Get(r.ExpireLeases(ctx, true))
@@ -137,7 +175,7 @@ func TestLostLeaseIsRetriedOnceAndCannotReport(t *testing.T) {
 
 func TestShutdownDoesNotUseUpAJob(t *testing.T) {
 	r := newRig(t, "test")
-	for range 2 * maxLosses {
+	for range 2 * maxFaults {
 		must.Do(t, r.Finish(t.Context(), r.claim(), event.Fault(event.CauseInterrupted, "")))
 	}
 	l := r.claim()
@@ -147,7 +185,7 @@ func TestShutdownDoesNotUseUpAJob(t *testing.T) {
 
 func TestCancel(t *testing.T) {
 	r, ctx := newRig(t, "running"), t.Context()
-	running, queued := r.claim(), r.add("queued", 100)[0].ID
+	running, queued := r.claim(), r.add("queued")
 	must.Do(t, errors.Join(r.Cancel(ctx, running.Job), r.Cancel(ctx, queued)))
 	must.Equal(t, "queued job", r.status(queued), "cancelled cancelled")
 	must.Equal(t, "the worker is told", must.Get(r.Renew(ctx, running)), true)
@@ -157,11 +195,72 @@ func TestCancel(t *testing.T) {
 	must.Equal(t, "unknown", errors.Is(r.Cancel(ctx, "none"), ErrNoJob), true)
 }
 
-func TestQueueLimitIsNamed(t *testing.T) {
+func TestRunnersFaultIsRetriedOnce(t *testing.T) {
+	r := newRig(t, "test")
+	for _, want := range []string{"queued", "error vm_lost"} {
+		l := r.claim()
+		must.Do(t, r.Finish(t.Context(), l, event.Fault(event.CauseVMLost, "")))
+		must.Equal(t, "status", r.status(l.Job), want)
+	}
+}
+
+func TestOneAuthorCannotFillARepositorysQueue(t *testing.T) {
 	r := newRig(t, "a", "b")
-	job := must.Get(r.Job(t.Context(), r.add("c", 2)[0].ID))
-	must.Equal(t, "state", job.State, Completed)
-	must.Contain(t, job.Outcome.Message, "limits.queued_per_repository")
+	outcome := func(name string, author int64) string {
+		job := queued(name)
+		job.Author = author
+		return fmt.Sprint(must.Get(r.Job(t.Context(), r.put(QueueLimits{Repository: 3, Author: 2}, job)[0].ID)).Outcome)
+	}
+	must.Contain(t, outcome("c", 0), "limits.queued_per_author")
+	must.Equal(t, "another author's job", outcome("d", 1), "<nil>")
+	must.Contain(t, outcome("e", 2), "limits.queued_per_repository")
+}
+
+func TestContendersAreTheFirstOfEachLane(t *testing.T) {
+	r := newRig(t, "running")
+	r.claim()
+	var want []string
+	for i, lane := range []Lane{{5, 2}, {5, 2}, {9, 1}, {5, 1}, {7, 3}, {9, 1}} {
+		job := queued(fmt.Sprint(i))
+		job.RepositoryID, job.Author = lane.Repository, lane.Author
+		if id := r.put(QueueLimits{9, 9}, job)[0].ID; i != 1 && i != 5 {
+			want = append(want, id)
+		}
+	}
+	r.add("blocked", "running")
+	var got []string
+	for _, c := range must.Get(r.Contenders(t.Context()))[1:] {
+		got = append(got, c.ID)
+	}
+	must.Equal(t, "contenders", fmt.Sprint(got), fmt.Sprint(want))
+}
+
+func TestOutboxSendsResultsFirstAndKeepsOneLetterAJob(t *testing.T) {
+	r, ctx := newRig(t, "running", "waiting"), t.Context()
+	next := func(least Urgency) Letter {
+		letter, _ := r.NextLetter(ctx, 1, least)
+		return letter
+	}
+	l := r.claim()
+	ended := r.add("ended")
+	must.Do(t, r.Cancel(ctx, ended))
+	must.Equal(t, "letters", r.count("outbox"), 3)
+	must.Equal(t, "the first", next(Progress).Job, ended)
+	for range 3 {
+		must.Do(t, r.Sent(ctx, next(Progress), Check{}, false))
+	}
+
+	for range 50 {
+		must.Do(t, r.PostProgress(ctx, l.Job, time.Minute))
+		r.advance(time.Second)
+	}
+	must.Equal(t, "progress before its time", next(Progress).Job, "")
+	r.advance(11 * time.Second)
+	must.Equal(t, "progress with nothing to spare", next(Later).Job, "")
+	progress := next(Progress)
+	must.Do(t, r.Finish(ctx, l, passed))
+	must.Do(t, r.Sent(ctx, progress, Check{}, false))
+	must.Equal(t, "a result that came while progress was being sent", next(Result).Job, l.Job)
 }
 
 func TestDatabaseIsDurablePrivateAndVersioned(t *testing.T) {

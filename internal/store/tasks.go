@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
 	"log/slog"
 	"time"
@@ -11,12 +12,16 @@ import (
 	"github.com/riverqueue/river/rivertype"
 )
 
-// Planning can wait on a long fetch, which must not hold up Checks.
 const (
-	planQueue  = "plan"
-	checkQueue = "check"
-	maxBackoff = 5 * time.Minute
+	planQueue = "plan"
+	// planners is how many repositories can be fetching at once.
+	planners = 4
+	// planAttempts has planning tried for about eight minutes.
+	planAttempts = 10
 )
+
+// Backoff returns how long to wait after a number of failures in a row.
+func Backoff(failures int) time.Duration { return min(time.Second<<min(failures, 10), 5*time.Minute) }
 
 // PlanTask turns a delivery into jobs.
 type PlanTask struct {
@@ -26,28 +31,51 @@ type PlanTask struct {
 // Kind names the task in the database.
 func (PlanTask) Kind() string { return "plan" }
 
-// InsertOpts has planning tried for about eight minutes.
+// InsertOpts says where the task goes, and how often it is tried.
 func (PlanTask) InsertOpts() river.InsertOpts {
-	return river.InsertOpts{Queue: planQueue, MaxAttempts: 10}
+	return river.InsertOpts{Queue: planQueue, MaxAttempts: planAttempts}
 }
 
-// CheckTask brings a job's Check up to date with the job.
-type CheckTask struct {
-	Job string `json:"job"`
+// Verb is something that a person can ask of a job.
+type Verb string
+
+// The verbs.
+const (
+	Retry   Verb = "retry"
+	Approve Verb = "approve"
+)
+
+// CommandTask is an operator's command, which the daemon carries out because it alone has the mirrors and the App's key.
+type CommandTask struct {
+	// ID tells one command from another like it.
+	ID   string `json:"id"`
+	Verb Verb   `json:"verb"`
+	Job  string `json:"job"`
 }
 
 // Kind names the task in the database.
-func (CheckTask) Kind() string { return "check" }
+func (CommandTask) Kind() string { return "command" }
 
-// InsertOpts has a Check tried for 14 days, after which GitHub marks it stale.
-func (CheckTask) InsertOpts() river.InsertOpts {
-	return river.InsertOpts{Queue: checkQueue, MaxAttempts: int(14 * 24 * time.Hour / maxBackoff)}
+// InsertOpts says where the task goes, and how often it is tried.
+func (CommandTask) InsertOpts() river.InsertOpts { return PlanTask{}.InsertOpts() }
+
+// Command leaves a command for the daemon.
+func (s *Store) Command(ctx context.Context, verb Verb, job string) error {
+	_, err := s.tasks.Insert(ctx, CommandTask{rand.Text(), verb, job}, nil)
+	return err
+}
+
+// Pending counts the tasks, the jobs and the letters that are not done with.
+func (s *Store) Pending(ctx context.Context) (tasks, jobs, letters int, err error) {
+	err = s.reader.QueryRowContext(ctx, `SELECT (SELECT count(*) FROM river_job WHERE finalized_at IS NULL),
+		(SELECT count(*) FROM jobs WHERE state != 'completed'), (SELECT count(*) FROM outbox)`).Scan(&tasks, &jobs, &letters)
+	return tasks, jobs, letters, err
 }
 
 type backoff struct{}
 
 func (backoff) NextRetry(task *rivertype.JobRow) time.Time {
-	return time.Now().Add(min(time.Second<<min(len(task.Errors), 10), maxBackoff))
+	return time.Now().Add(Backoff(len(task.Errors)))
 }
 
 // StartTasks runs tasks until stop is called. Only the daemon that holds the state folder's lock may call it.
@@ -59,8 +87,8 @@ func (s *Store) StartTasks(ctx context.Context, workers *river.Workers, log *slo
 	}
 	client, err := river.NewClient[*sql.Tx](riversqlite.New(s.db), &river.Config{
 		Workers: workers, Logger: log, RetryPolicy: backoff{},
-		Queues:        map[string]river.QueueConfig{planQueue: {MaxWorkers: 4}, checkQueue: {MaxWorkers: 4}},
-		FetchCooldown: 10 * time.Millisecond, JobTimeout: 30 * time.Minute,
+		Queues:        map[string]river.QueueConfig{planQueue: {MaxWorkers: planners}},
+		FetchCooldown: 10 * time.Millisecond, FetchPollInterval: 250 * time.Millisecond, JobTimeout: 30 * time.Minute,
 	})
 	if err == nil {
 		err = client.Start(context.WithoutCancel(ctx))
@@ -76,9 +104,4 @@ func (s *Store) StartTasks(ctx context.Context, workers *river.Workers, log *slo
 			_ = client.StopAndCancel(context.WithoutCancel(ctx))
 		}
 	}, nil
-}
-
-func (s *Store) syncCheck(ctx context.Context, tx *sql.Tx, id string) error {
-	_, err := s.tasks.InsertTx(ctx, tx, CheckTask{id}, nil)
-	return err
 }

@@ -104,6 +104,22 @@ func (s *Server) list(a *attempt) {
 	s.attempts = append(s.attempts, a)
 }
 
+// Missed counts the events that have been attempted and have never arrived.
+func (s *Server) Missed() (count int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	arrived := map[string]bool{}
+	for _, a := range s.attempts {
+		arrived[a.GUID] = arrived[a.GUID] || a.StatusCode/100 == 2
+	}
+	for _, ok := range arrived {
+		if !ok {
+			count++
+		}
+	}
+	return count
+}
+
 // listDeliveries pages by a cursor, which here is the number of attempts that are older.
 func (s *Server) listDeliveries(w http.ResponseWriter, r *http.Request) {
 	s.api(func(r *http.Request, _ []byte) (int, json.RawMessage, error) {

@@ -1,0 +1,47 @@
+package jobs
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"os"
+
+	"github.com/firebreak-ci/firebreak/internal/annotate"
+	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/store"
+)
+
+// annotationsOf returns the same list each time for a completed job, so that sending it can go on where it stopped.
+func (s *Service) annotationsOf(ctx context.Context, job store.Job) (list []annotate.Annotation) {
+	for _, p := range job.Plan.Problems {
+		list = append(list, annotate.Annotation{
+			Path: p.File, StartLine: p.Line, EndLine: p.Line, StartColumn: p.Column, EndColumn: p.Column, Level: annotate.Failure, Message: p.Message,
+		})
+	}
+	if job.State != store.Completed || job.Attempt == 0 {
+		return list
+	}
+	dir := joblog.Of(s.config.StateDir, job.ID, job.Attempt)
+	kept := string(dir) + "/annotations.json"
+	if data, err := os.ReadFile(kept); err == nil && json.Unmarshal(data, &list) == nil {
+		return list
+	}
+	files, err := s.mirrors.Of(job.RepositoryID).Paths(ctx, job.HeadSHA)
+	if err != nil {
+		s.log.WithField("job", job.ID).WithError(err).Warn("the Check goes without annotations")
+		return nil
+	}
+	var readers [2]io.Reader
+	for i, path := range []string{dir.Log(), dir.JUnit()} {
+		if f, err := os.Open(path); err == nil {
+			defer f.Close()
+			readers[i] = f
+		}
+	}
+	list, _ = annotate.Collect(readers[0], readers[1], files)
+	// This only saves reading the log again.
+	if data, err := json.Marshal(list); err == nil {
+		_ = os.WriteFile(kept, data, 0o600)
+	}
+	return list
+}

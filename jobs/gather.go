@@ -1,0 +1,176 @@
+package jobs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+
+	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/source"
+	"github.com/firebreak-ci/firebreak/internal/store"
+	"github.com/firebreak-ci/firebreak/internal/yamlfile"
+)
+
+// facts is all that deciding needs to know.
+type facts struct {
+	store.Trigger
+	// trusted is the job file at the default branch's tip.
+	trusted, head commitFile
+	occasion      jobfile.Occasion
+	// mergeInto is the tip of a pull request's base, if a job asks to be merged.
+	mergeInto string
+	approvals []store.Approval
+}
+
+// commitFile is a commit's job file. With neither field set, the commit has none.
+type commitFile struct {
+	*jobfile.File
+	problems yamlfile.Problems
+}
+
+func (f commitFile) jobs() []jobfile.Job {
+	if f.File == nil {
+		return nil
+	}
+	return f.Jobs
+}
+
+func (f commitFile) cells(key string) []jobfile.Job {
+	if f.File == nil {
+		return nil
+	}
+	return f.Cells(key)
+}
+
+func (f commitFile) digest() string {
+	if f.File == nil {
+		return f.problems.Error()
+	}
+	return f.Digest
+}
+
+var errOvertaken = errors.New("the ref has moved on")
+
+// code is a repository's mirror, with the way to fill it.
+type code struct {
+	source.Mirror
+	remote source.Remote
+	limits jobfile.Limits
+}
+
+func (p *planning) openSource(ctx context.Context, t store.Trigger) (c code, err error) {
+	c = code{Mirror: p.mirrors.Of(t.RepositoryID), limits: p.config.Limits.JobFile}
+	c.remote.URL, c.remote.Token, err = p.github.Source(ctx, onGitHub(t))
+	return c, err
+}
+
+// confirm fetches a ref, and returns errOvertaken unless it is at commit. A ref that is gone is at "".
+func (c code) confirm(ctx context.Context, ref, commit string) error {
+	tip, err := c.FetchRef(ctx, c.remote, ref, source.Head)
+	if err != nil && !errors.Is(err, source.ErrNoRef) {
+		return err
+	} else if tip != commit {
+		return errOvertaken
+	}
+	return nil
+}
+
+func (c code) read(ctx context.Context, commit string) (file commitFile, err error) {
+	file.File, err = jobfile.Find(c.Files(ctx, commit), c.limits)
+	if errors.Is(err, fs.ErrNotExist) || errors.As(err, &file.problems) {
+		return file, nil
+	}
+	return file, err
+}
+
+func (p *planning) gather(ctx context.Context, r request) (f facts, err error) {
+	defer func() {
+		if err != nil && !errors.Is(err, errOvertaken) {
+			p.github.Forget(onGitHub(r.Trigger)) // git does not say when it is the token that failed
+		}
+	}()
+	f = facts{Trigger: r.Trigger, occasion: jobfile.Occasion{Event: r.Event, Branch: cmp.Or(r.BaseBranch, r.Branch), Tag: r.Tag, Draft: r.Draft}}
+	if f.approvals, err = p.store.Approvals(ctx, r.Commit); err != nil {
+		return f, inDatabase(err)
+	}
+	c, err := p.openSource(ctx, r.Trigger)
+	if err == nil {
+		err = p.readDefaultBranch(ctx, c, r.Trigger)
+	}
+	if f.trusted = p.repo.trusted; err != nil {
+		return f, err
+	}
+	if r.ref != "" {
+		err = c.confirm(ctx, r.ref, r.HeadSHA)
+	} else {
+		err = c.FetchCommit(ctx, c.remote, r.HeadSHA, source.Head)
+	}
+	if err == nil {
+		f.head, err = c.read(ctx, r.HeadSHA)
+	}
+	if err == nil {
+		err = f.compare(ctx, c)
+	}
+	return f, err
+}
+
+// readDefaultBranch reads where rights come from. That is not the base branch, which the author chooses.
+func (p *planning) readDefaultBranch(ctx context.Context, c code, t store.Trigger) error {
+	tip, err := c.FetchRef(ctx, c.remote, branchPrefix+t.DefaultBranch, source.DefaultBranch)
+	var file commitFile
+	switch {
+	case errors.Is(err, source.ErrNoRef) && t.Event == jobfile.Push: // a new repository's first push may go elsewhere
+	case err != nil || tip == p.repo.tip:
+		return err
+	default:
+		if file, err = c.read(ctx, tip); err != nil {
+			return err
+		}
+	}
+	p.repo.tip, p.repo.trusted = tip, file
+	return nil
+}
+
+// compare learns what the jobs need to know of other commits. Whole histories are fetched only for a repository that has a use for them.
+func (f *facts) compare(ctx context.Context, c code) (err error) {
+	anyJob := func(test func(jobfile.Job) bool) bool { return slices.ContainsFunc(f.used().jobs(), test) }
+	needsPaths := func(j jobfile.Job) bool { return j.On.NeedsPaths(f.occasion) }
+	isPull := f.Event == jobfile.PullRequest
+	paths := anyJob(needsPaths) || slices.ContainsFunc(f.trusted.jobs(), needsPaths)
+	merge := isPull && anyJob(func(j jobfile.Job) bool { return j.Work.Checkout.Merge })
+	deep := anyJob(func(j jobfile.Job) bool { return j.Work.Checkout.Depth != 0 && j.Work.Checkout.Depth != 1 })
+	if deep || merge || (paths && isPull) {
+		if err := c.KeepHistory(ctx); err != nil {
+			return err
+		} else if err := c.FetchCommit(ctx, c.remote, f.HeadSHA, source.Head); err != nil {
+			return err
+		}
+	}
+	if (!merge && !paths) || f.BaseSHA == "" {
+		return nil
+	}
+	base := f.BaseSHA
+	if isPull {
+		// The event's own base commit can be far behind the branch.
+		base, err = c.FetchRef(ctx, c.remote, branchPrefix+f.BaseBranch, source.Base)
+	} else if c.FetchCommit(ctx, c.remote, base, source.Base) != nil {
+		return ctx.Err() // a forced push may have left nothing to compare with, and then every job runs
+	}
+	if merge {
+		f.mergeInto = base
+	}
+	if paths && err == nil {
+		f.occasion.Changed, f.occasion.ChangedKnown, err = c.Changed(ctx, base, f.HeadSHA, isPull)
+	}
+	return err
+}
+
+// used returns the file that says what the jobs do.
+func (f facts) used() commitFile {
+	if f.head.File == nil && f.head.problems == nil {
+		return f.trusted
+	}
+	return f.head
+}
