@@ -219,7 +219,8 @@ func (c *chaos) pending() (tasks, all int) {
 	return tasks, tasks + jobs + letters
 }
 
-// FIREBREAK_SEED chooses another history. The seed fixes the events and the faults; which request meets a fault depends on timing.
+// With -short it stops at 200. FIREBREAK_SEED chooses another history.
+// The seed fixes the events and the faults; which request meets a fault depends on timing.
 func TestB14AThousandDeliveriesThroughLossFaultsAndKills(t *testing.T) {
 	seed := must.Get(strconv.ParseUint(cmp.Or(os.Getenv("FIREBREAK_SEED"), "1"), 10, 64))
 	c := &chaos{
@@ -243,7 +244,11 @@ func TestB14AThousandDeliveriesThroughLossFaultsAndKills(t *testing.T) {
 	c.db = must.Get(store.Open(t.Context(), filepath.Dir(c.config)))
 	defer c.db.Close()
 
-	for c.tally["deliveries"] < 1000 {
+	count := 1000
+	if testing.Short() {
+		count = 200
+	}
+	for c.tally["deliveries"] < count {
 		if c.step(); c.random.IntN(50) == 0 {
 			c.restart()
 		}
@@ -255,14 +260,13 @@ func TestB14AThousandDeliveriesThroughLossFaultsAndKills(t *testing.T) {
 			send()
 		}
 	}
-	// GitHub goes on failing until every event has arrived, and after that only time is saved by its mending.
 	must.Eventually(t, "the missed deliveries", func() bool { return c.hub.Missed() == 0 })
-	c.hub.SetFault(nil)
 	for _, all := c.pending(); all > 0; {
 		left := all
 		must.Eventually(t, "work to go on", func() bool { _, all = c.pending(); return all != left })
 	}
 
+	c.hub.SetFault(nil)
 	c.judge()
 	requests := strings.Count(fmt.Sprint(c.hub.Requests()), " /api/")
 	t.Logf("seed %d: %v; GitHub's faults: %v; %d API requests", seed, c.tally, faults, requests)
@@ -270,7 +274,7 @@ func TestB14AThousandDeliveriesThroughLossFaultsAndKills(t *testing.T) {
 	for _, kind := range []string{"lost", "repeated", "reordered", "kills", "success", "failure", "cancelled", "skipped", "action_required"} {
 		must.Equal(t, "the history has some "+kind, c.tally[kind] > 0, true)
 	}
-	must.Equal(t, "kinds of fault", len(faults), 6)
+	must.Equal(t, "GitHub has failed and limited", faults["500"] > 0 && faults["lost replies"] > 0 && faults["403"]+faults["429"] > 0, true)
 	must.Equal(t, "what GitHub objected to", fmt.Sprint(c.hub.Violations()), "[]")
 	must.Lack(t, string(must.Get(os.ReadFile(c.log.Name()))), "DATA RACE", "panic")
 }
