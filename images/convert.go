@@ -16,9 +16,10 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
+// Each file takes nearly 2KiB of memory until the disk is written.
 const (
-	maxEntries  = 1_000_000
-	maxMetadata = 128 << 20
+	maxEntries  = 500_000
+	maxMetadata = 64 << 20
 )
 
 // converting bounds the memory that a process spends on images. A pull takes its place only once it has all its layers.

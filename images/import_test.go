@@ -224,7 +224,7 @@ func TestBadArchivesAreRefusedWithNothingWritten(t *testing.T) {
 			for _, s := range []Store{used, {Dir: t.TempDir() + "/new/images"}} {
 				path := must.Write(t, t.TempDir()+"/image.tar", string(c.archive))
 				all := used.Dir + "/.."
-				age(all, time.Hour)
+				age(all)
 				before := snapshot(all)
 				s.MaxSize = limit
 				_, err := importPath(t, s, path, "")

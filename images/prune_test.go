@@ -6,7 +6,6 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 )
@@ -29,9 +28,9 @@ func TestPrune(t *testing.T) {
 	replaced := must.Get(importBytes(t, s, save("app:1", saying("replaced")), ""))
 	starting := must.Get(importBytes(t, s, save("app:1", saying("starting")), ""))
 	oldAgent := must.Get(s.Initramfs(base, staticAgent(t, t.TempDir()+"/agent", "1")))
-	age(s.Dir, time.Hour)
+	age(s.Dir)
 	newAgent := must.Get(s.Initramfs(base, staticAgent(t, t.TempDir()+"/agent", "2")))
-	age(s.Dir, time.Hour)
+	age(s.Dir)
 	ensure(t, s, "app:1")
 	must.Get(importBytes(t, s, save("app:1", saying("current")), ""))
 	killed := must.Write(t, s.Dir+"/"+busyPrefix+"killed", "x")
@@ -49,7 +48,7 @@ func TestPrune(t *testing.T) {
 	}))
 	expectUnusable(t, failure(t, s, replaced.Root.Digest), "no longer stored")
 
-	age(s.Dir, time.Hour)
+	age(s.Dir)
 	must.Write(t, s.Dir+"/names/unreadable.json", "{")
 	_, err := s.Prune()
 	must.Fail(t, err, "unreadable.json is damaged")
@@ -70,7 +69,7 @@ func TestPullsPushOutTheLeastRecentlyUsed(t *testing.T) {
 	use := func(tag string) { ensure(t, s, registry.Push("app:"+tag, saying(tag))) }
 	left := func() string { return strings.ReplaceAll(names(s), registry.Host+"/app:", "") }
 	for _, tag := range []string{"a", "b", "a", "c"} {
-		age(s.Dir, time.Hour)
+		age(s.Dir)
 		use(tag)
 	}
 	must.Equal(t, "names", left(), "a c default imported")

@@ -100,13 +100,13 @@ func snapshot(dir string) string {
 	return b.String()
 }
 
-// age makes everything under dir look unused for a while.
-func age(dir string, by time.Duration) {
+// age makes everything under dir look an hour older.
+func age(dir string) {
 	must.Get(0, filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
 		if err != nil {
 			return err
 		}
-		return os.Chtimes(path, time.Time{}, info.ModTime().Add(-by))
+		return os.Chtimes(path, time.Time{}, info.ModTime().Add(-time.Hour))
 	}))
 }
 

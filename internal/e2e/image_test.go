@@ -86,6 +86,8 @@ func TestImageWithNoShell(t *testing.T) {
 	s.command("image import", archive).start().expectExit(0)
 	p := s.runJob("image: imported\nsteps: [{run: stat /}]").expectEnd(127, "failure image")
 	must.Contain(t, p.stderr.String(), "the image has no shell")
+	p = s.prepareRun(t.TempDir(), "--image", "imported", "--", "stat", "/bin").start().expectEnd(0, "success ")
+	must.Equal(t, "a program that needs no shell", p.stdout.String(), "/bin 120777 0:0\n")
 
 	// This takes no VM.
 	missing := s.runJob("image: " + registry.Host + "/missing:1\nsteps: [{run: x}]")

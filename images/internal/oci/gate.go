@@ -20,7 +20,7 @@ type refusal string
 func (r refusal) Error() string { return string(r) }
 
 const (
-	errPrivate   refusal = "its registry is at a private address; the operator can permit that by naming the registry in images.allow"
+	errPrivate   refusal = "its registry is at a private address; the operator can name the registry in images.allow, or import the image"
 	errPlainHTTP refusal = "its registry does not offer HTTPS; the operator can permit that in images.plain_http"
 )
 
