@@ -151,7 +151,7 @@ func Load(name string) (*Config, error) {
 	data, err := jobfile.ReadFile(name, maxSize+1)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("there is no configuration at %s; write one as docs/configuration.md shows, or name it with --config", name)
+		return nil, fmt.Errorf("there is no configuration at %s; write one with `firebreak setup`, or name it with --config", name)
 	case err != nil:
 		return nil, err
 	case units.Size(len(data)) > maxSize:
@@ -161,7 +161,7 @@ func Load(name string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parse(name, dir, data)
+	return Parse(name, dir, data)
 }
 
 // CheckServe says what the daemon needs that the file lacks.
@@ -176,7 +176,7 @@ func (c *Config) CheckServe() error {
 	need(c.GitHub.AppID == 0, "github.app_id", "the App ID on the App's settings page")
 	need(c.GitHub.PrivateKeyFile == "", "github.private_key_file", "the App's .pem file")
 	need(c.GitHub.WebhookSecretFile == "", "github.webhook_secret_file", "a file that holds the App's webhook secret")
-	return errors.Join(errs...)
+	return errors.Join(append(errs, c.CheckTLS())...)
 }
 
 // Ceiling returns the most that any job file may grant.

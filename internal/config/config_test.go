@@ -36,25 +36,35 @@ func TestManualIsTrue(t *testing.T) {
 	}
 }
 
+func TestSetupPageIsTrue(t *testing.T) {
+	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(string(must.Get(os.ReadFile("../../docs/setup.md"))), -1)
+	acme := must.Get(load(t, examples[0][1]))
+	must.Do(t, acme.CheckTLS())
+	must.Equal(t, "ACME", *acme.TLS.ACME, ACME{AcceptTerms: true, Email: "ops@example.test"})
+	must.Do(t, must.Get(load(t, examples[1][1])).CheckServe())
+}
+
 func TestMistakes(t *testing.T) {
 	for text, want := range map[string]string{
-		"listen: 8080":                         "1:9: listen: \"8080\" is not an address",
-		"state-dir: /x":                        `did you mean "state_dir"?`,
-		"state_dir: ~/x":                       "write a full path",
-		"repositories: [acme]":                 `"owner/*"`,
-		"approval: always":                     "first-time, forks or never",
-		"vm: {warm: 2}":                        "not supported",
-		"vm: {backend: docker}":                "auto, firecracker or qemu",
-		"vm: {first_uid: 0}":                   "from 65536",
-		"actions: {pools: []}":                 "not supported",
-		"github: {url: github.example.test}":   "write a URL",
-		"egress: {resolve: {a.test: b.test}}":  "not an IP address",
-		"egress: {pool: 198.18.0.0/15}":        "overlaps",
-		"egress: {ceiling: [10.0.0.0/8]}":      "by name only",
-		"limits: {delivery: 1GiB}":             "raise it to 2GiB",
-		"limits: {connections: 0}":             "from 1 to",
-		"jobs: {defaults: {memory: 1MiB}}":     "at least",
-		"jobs: {defaults: {egress: [a.test]}}": "unknown key",
+		"listen: 8080":                              "1:9: listen: \"8080\" is not an address",
+		"state-dir: /x":                             `did you mean "state_dir"?`,
+		"tls: {acme: {email: ops}}":                 "not an e-mail address",
+		"tls: {acme: {directory: 'http://a.test'}}": "write a URL",
+		"state_dir: ~/x":                            "write a full path",
+		"repositories: [acme]":                      `"owner/*"`,
+		"approval: always":                          "first-time, forks or never",
+		"vm: {warm: 2}":                             "not supported",
+		"vm: {backend: docker}":                     "auto, firecracker or qemu",
+		"vm: {first_uid: 0}":                        "from 65536",
+		"actions: {pools: []}":                      "not supported",
+		"github: {url: github.example.test}":        "write a URL",
+		"egress: {resolve: {a.test: b.test}}":       "not an IP address",
+		"egress: {pool: 198.18.0.0/15}":             "overlaps",
+		"egress: {ceiling: [10.0.0.0/8]}":           "by name only",
+		"limits: {delivery: 1GiB}":                  "raise it to 2GiB",
+		"limits: {connections: 0}":                  "from 1 to",
+		"jobs: {defaults: {memory: 1MiB}}":          "at least",
+		"jobs: {defaults: {egress: [a.test]}}":      "unknown key",
 	} {
 		_, err := load(t, text)
 		must.Fail(t, err, want)
@@ -69,4 +79,37 @@ func TestSecretAsEditorsSaveIt(t *testing.T) {
 	must.Write(t, c.GitHub.WebhookSecretFile, " \n")
 	_, err := c.GitHub.WebhookSecret()
 	must.Fail(t, err, "is empty")
+}
+
+func TestAPIFollowsTheInstance(t *testing.T) {
+	for keys, want := range map[string]string{
+		"url: 'https://GitHub.com/'":                                     "https://api.github.com",
+		"url: 'https://acme.ghe.com'":                                    "https://api.acme.ghe.com",
+		"url: 'https://git.example.test:8443'":                           "https://git.example.test:8443/api/v3",
+		"url: 'https://github.com.example.test'":                         "https://github.com.example.test/api/v3",
+		"api_url: 'https://a.example.test', url: 'https://acme.ghe.com'": "https://a.example.test",
+	} {
+		must.Equal(t, keys, must.Get(load(t, "github: {"+keys+"}")).GitHub.APIURL, want)
+	}
+}
+
+func TestHalfFinishedTLS(t *testing.T) {
+	const public, acme = "public_url: https://ci.example.test\n", "tls: {acme: {accept_terms: true}}"
+	for text, want := range map[string]string{
+		"tls: {cert_file: c}":                        "needs tls.key_file",
+		"tls: {key_file: k}":                         "needs tls.cert_file",
+		"tls: {cert_file: c, key_file: k, acme: {}}": "both",
+		acme:                     "needs public_url",
+		public + "tls: {acme: }": "accept_terms: true",
+		public + "tls: {acme: {accept_terms: no}}":        "accept_terms: true",
+		"public_url: http://ci.example.test\n" + acme:     "write https://",
+		"public_url: https://ci.example.test/ci\n" + acme: "has a path",
+		"public_url: https://192.0.2.1\n" + acme:          "full DNS name",
+		"public_url: https://ci\n" + acme:                 "full DNS name",
+	} {
+		must.Fail(t, must.Get(load(t, text)).CheckServe(), want)
+	}
+	for _, text := range []string{"", public, public + acme, "tls: {cert_file: c, key_file: k}"} {
+		must.Do(t, must.Get(load(t, text)).CheckTLS())
+	}
 }

@@ -27,12 +27,14 @@ type (
 	fields = yamlfile.Fields
 )
 
-func parse(name, dir string, data []byte) (*Config, error) {
+// Parse reads a file's content. name is for messages, and relative paths start from dir.
+func Parse(name, dir string, data []byte) (*Config, error) {
 	doc, err := yamlfile.Load(name, data)
 	if err != nil {
 		return nil, err
 	}
 	c := Default()
+	c.GitHub.APIURL = ""
 	file := func(s string) (string, error) {
 		if s == "" || strings.HasPrefix(s, "~") {
 			return "", errors.New("write a full path, or one that starts from this file's folder")
@@ -78,6 +80,7 @@ func parse(name, dir string, data []byte) (*Config, error) {
 	if err := doc.Err(); err != nil {
 		return nil, err
 	}
+	c.GitHub.APIURL = cmp.Or(c.GitHub.APIURL, apiURL(c.GitHub.URL))
 	return c, nil
 }
 
@@ -197,7 +200,7 @@ func parseListen(s string) (string, error) {
 
 func parseURL(s string) (string, error) {
 	u, err := url.Parse(s)
-	if err != nil || u.Host == "" || (u.Scheme != "https" && u.Scheme != "http") || u.User != nil || u.RawQuery != "" {
+	if err != nil || u.Hostname() == "" || (u.Scheme != "https" && u.Scheme != "http") || u.User != nil || strings.ContainsAny(s, "?#") {
 		return "", errors.New("write a URL like https://git.example.test, with no user or query")
 	}
 	return strings.TrimRight(s, "/"), nil

@@ -2,7 +2,9 @@ package config
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 )
 
@@ -21,4 +23,29 @@ func (g GitHub) WebhookSecret() ([]byte, error) {
 		return nil, fmt.Errorf("github.webhook_secret_file: %s is empty; put the App's webhook secret in it", g.WebhookSecretFile)
 	}
 	return content, nil
+}
+
+// CheckSecretModes names each secret file that others than its owner can read or change.
+func (c *Config) CheckSecretModes() error {
+	var errs []error
+	for _, file := range []struct {
+		name   string
+		closed fs.FileMode
+		fix    string
+	}{
+		{c.GitHub.PrivateKeyFile, 0o077, "600"},
+		{c.GitHub.WebhookSecretFile, 0o077, "600"},
+		// Servers commonly share this one through a group.
+		{c.TLS.KeyFile, 0o037, "640"},
+	} {
+		if file.name == "" {
+			continue
+		}
+		if info, err := os.Stat(file.name); err != nil {
+			errs = append(errs, err)
+		} else if info.Mode()&file.closed != 0 {
+			errs = append(errs, fmt.Errorf("%s has mode %04o, which opens it to other users; run chmod %s on it", file.name, info.Mode().Perm(), file.fix))
+		}
+	}
+	return errors.Join(errs...)
 }

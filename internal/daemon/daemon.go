@@ -6,14 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
-	"net"
 	"net/http"
 	"path/filepath"
-	"time"
 
 	"github.com/sirupsen/logrus"
-	"golang.org/x/net/netutil"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
@@ -24,9 +20,6 @@ import (
 	"github.com/firebreak-ci/firebreak/jobs"
 	"github.com/firebreak-ci/firebreak/webhook"
 )
-
-// maxConnections bounds the memory that idle clients can hold.
-const maxConnections = 1024
 
 // Serve runs the daemon until ctx ends. Whatever is wrong with the configuration shows before it listens.
 func Serve(ctx context.Context, c *config.Config, logger *logrus.Entry) error {
@@ -44,7 +37,7 @@ func Serve(ctx context.Context, c *config.Config, logger *logrus.Entry) error {
 	if err != nil {
 		return err
 	}
-	lock, err := filelock.Try(filepath.Join(c.StateDir, "daemon.lock"))
+	lock, err := filelock.Try(lockFile(c))
 	if errors.Is(err, filelock.ErrHeld) {
 		return fmt.Errorf("another daemon is using %s; stop it, or give this one its own state_dir", c.StateDir)
 	} else if err != nil {
@@ -64,9 +57,9 @@ func Serve(ctx context.Context, c *config.Config, logger *logrus.Entry) error {
 	if err != nil {
 		return err
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", c.Listen)
+	listener, err := Listen(ctx, c, logger)
 	if err != nil {
-		return fmt.Errorf("%w; change listen in the configuration", err)
+		return err
 	}
 	defer listener.Close()
 	stop, err := service.Start(ctx)
@@ -76,7 +69,8 @@ func Serve(ctx context.Context, c *config.Config, logger *logrus.Entry) error {
 	defer stop()
 
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return serveHTTP(ctx, listener, routes(hook, db)) })
+	group.Go(func() error { return listener.Serve(ctx, routes(hook, db)) })
+	go listener.keepCertifying(ctx, logger)
 	logger.WithField("address", listener.Addr().String()).Info("listening")
 	// Deliveries are taken meanwhile: GitHub would not send them again.
 	group.Go(func() error {
@@ -89,6 +83,17 @@ func Serve(ctx context.Context, c *config.Config, logger *logrus.Entry) error {
 		return nil
 	})
 	return group.Wait()
+}
+
+func lockFile(c *config.Config) string { return filepath.Join(c.StateDir, "daemon.lock") }
+
+// Running reports whether a daemon is using this configuration's state_dir.
+func Running(c *config.Config) bool {
+	lock, err := filelock.Try(lockFile(c))
+	if err == nil {
+		_ = lock.Close()
+	}
+	return errors.Is(err, filelock.ErrHeld)
 }
 
 // CheckEmulation refuses to run strangers' code without hardware isolation, unless the operator has said so.
@@ -129,22 +134,4 @@ func routes(hook http.Handler, db *store.Store) http.Handler {
 		_, _ = io.WriteString(w, "ok\n")
 	})
 	return mux
-}
-
-func serveHTTP(ctx context.Context, listener net.Listener, handler http.Handler) error {
-	server := &http.Server{
-		Handler: handler, ErrorLog: log.New(io.Discard, "", 0), MaxHeaderBytes: 16 << 10,
-		ReadHeaderTimeout: 5 * time.Second, ReadTimeout: 30 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 30 * time.Second,
-	}
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(netutil.LimitListener(listener, maxConnections)) }()
-	select {
-	case err := <-failed:
-		return err
-	case <-ctx.Done():
-	}
-	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
-	defer cancel()
-	_ = server.Shutdown(grace)
-	return server.Close()
 }
