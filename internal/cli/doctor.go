@@ -37,7 +37,10 @@ func doctorCommand() *cobra.Command {
 			return err
 		}
 		d := &doctor{}
-		if d.examine(cmd.Context(), c); d.failed {
+		if d.examine(cmd.Context(), c); c.GitHub.AppID != 0 {
+			d.examineDaemon(cmd.Context(), c)
+		}
+		if d.failed {
 			return exitStatus(exitFailure)
 		}
 		return nil
@@ -89,8 +92,8 @@ func (d *doctor) examine(ctx context.Context, c *config.Config) {
 		printFinding("warn", "back end", warning)
 	}
 	d.examineVM(ctx, host)
-	if c.GitHub.AppID != 0 {
-		d.examineDaemon(ctx, host)
+	if err := daemon.CheckEmulation(host); err != nil && c.GitHub.AppID != 0 {
+		d.check("daemon", "", err)
 	}
 }
 
@@ -115,14 +118,37 @@ func (d *doctor) examineVM(ctx context.Context, host *machine.Host) {
 	d.check("disk", fmt.Sprintf("%s to spare in %s", room, host.Config.StateDir), err)
 }
 
-func (d *doctor) examineDaemon(ctx context.Context, host *machine.Host) {
-	c := host.Config
+// examineDaemon needs no VM, so it has its say even where none boots.
+func (d *doctor) examineDaemon(ctx context.Context, c *config.Config) {
 	_, secretErr := c.GitHub.WebhookSecret()
-	d.check("daemon", "the configuration is complete", errors.Join(cmp.Or(c.CheckServe(), secretErr), daemon.CheckEmulation(host)))
-	var name string
+	d.check("daemon", "the configuration is complete", cmp.Or(c.CheckServe(), secretErr))
+	d.check("secrets", "their files are closed to other users", c.CheckSecretModes())
+	if c.TLS.On() {
+		d.examineCertificate(c)
+	}
+	var registered github.Registration
 	app, err := github.NewApp(c.GitHub)
 	if err == nil {
-		name, err = app.Verify(ctx)
+		registered, err = app.Registration(ctx)
 	}
-	d.check("GitHub", fmt.Sprintf("%s knows the App as %q", c.GitHub.APIURL, name), err)
+	if d.check("GitHub", fmt.Sprintf("%s knows the App as %q", c.GitHub.APIURL, registered.Name), err) {
+		d.check("App", "it has the permissions and events that Firebreak needs", registered.CheckRights())
+	}
+}
+
+func (d *doctor) examineCertificate(c *config.Config) {
+	leaf, err := daemon.Certificate(c)
+	switch {
+	case errors.Is(err, daemon.ErrNotIssued):
+		printFinding("warn", "TLS", err.Error())
+	case err != nil:
+		d.check("TLS", "", err)
+	// Renewal is commonly due with a third of the life left.
+	case time.Until(leaf.NotAfter) < min(leaf.NotAfter.Sub(leaf.NotBefore)/4, 21*24*time.Hour):
+		printFinding("warn", "TLS", "the certificate expires on "+leaf.NotAfter.Format(time.DateOnly)+"; check that it gets renewed")
+	case c.PublicURL == "":
+		printFinding("warn", "TLS", "the certificate's name cannot be checked; set public_url")
+	default:
+		d.check("TLS", fmt.Sprintf("the certificate is for %s, until %s", c.PublicHost(), leaf.NotAfter.Format(time.DateOnly)), nil)
+	}
 }
