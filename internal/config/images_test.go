@@ -33,7 +33,7 @@ func TestA19ImagePatterns(t *testing.T) {
 		{"*", "golang a/b/c R:5000/a@A", "/etc/passwd ./x.tar " + "sha256:" + strings.Repeat("a", 64)},
 		{"default", "default", "golang"},
 	} {
-		config, err := parse("firebreak.yml", "/etc", fmt.Appendf(nil, "images: {allow: [%q]}", expand(c.pattern)))
+		config, err := Parse("firebreak.yml", "/etc", fmt.Appendf(nil, "images: {allow: [%q]}", expand(c.pattern)))
 		must.Do(t, err)
 		for want, names := range map[bool]string{true: c.allowed, false: c.denied} {
 			for _, image := range strings.Fields(names) {
