@@ -57,10 +57,10 @@ func TestImageSettings(t *testing.T) {
 		`plain_http: ["http://r.test"]`:       "not a registry's host",
 		`registry_mirror: r.example.test`:     "write a URL",
 	} {
-		_, err := parse("firebreak.yml", "/etc", []byte("images: {"+setting+"}"))
+		_, err := Parse("firebreak.yml", "/etc", []byte("images: {"+setting+"}"))
 		must.Fail(t, err, want)
 	}
-	c, err := parse("firebreak.yml", "/etc", []byte(`images: {allow: [a], registry_mirror: "https://m.example.test/", credentials_file: logins.json,
+	c, err := Parse("firebreak.yml", "/etc", []byte(`images: {allow: [a], registry_mirror: "https://m.example.test/", credentials_file: logins.json,
   plain_http: ["R.example.test:5000"], refresh: 1h, pull_timeout: 5m, keep: 1MiB}`))
 	must.Do(t, err)
 	must.Equal(t, "settings", fmt.Sprint(c.Images.Registries()), "{[a] https://m.example.test /etc/logins.json [r.example.test:5000] 1h0m0s 5m0s 1048576}")

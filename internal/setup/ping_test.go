@@ -103,6 +103,14 @@ func TestCheckWhileTheDaemonRuns(t *testing.T) {
 	w.overPipes("setup", "--config", w.config).exits(1, "address already in use")
 
 	defer must.Get(filelock.Try(w.dir + "/daemon.lock")).Close()
+	w.hub.SetFault(func(r *http.Request) (f fakegithub.Fault) {
+		if strings.HasSuffix(r.URL.Path, "/attempts") {
+			f.Status = http.StatusAccepted // and nothing is sent, so only the earlier successes are on record
+		}
+		return f
+	})
+	w.overPipes("setup", "--config", w.config, "--ping-wait", "300ms").exits(1, "has not sent it again")
+	w.hub.SetFault(nil)
 	w.overPipes("setup", "--config", w.config).exits(0, "daemon is running", confirmed)
 	w.setup("--force", "--state-dir", w.dir).exits(1, "stop it while")
 	for _, status := range []int{200, 401} {
