@@ -39,6 +39,7 @@ func List(archive io.Reader, limit units.Size) ([]File, error) {
 		} else if err != nil {
 			return nil, fmt.Errorf("the archive is refused: it is damaged: %w", err)
 		}
+		h.Name = strings.Clone(h.Name) // or it would keep all of a large header in memory
 		fault := faultOf(h)
 		if fault == "" {
 			fault = claim(isFolder, h.Name)
