@@ -11,6 +11,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/guest"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/machine"
+	"github.com/firebreak-ci/firebreak/internal/source"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/vm"
 )
@@ -154,6 +155,8 @@ func (x *execution) failure(ctx context.Context, cause event.Cause, err error) e
 		return event.Outcome{Conclusion: event.Failure, Cause: blamedOn[inGuest.Blame], ExitCode: 1, Message: inGuest.Text()}
 	case errors.Is(err, images.ErrUnusable):
 		return event.Outcome{Conclusion: event.Failure, Cause: event.CauseImage, ExitCode: 1, Message: err.Error()}
+	case errors.Is(err, source.ErrTooLarge):
+		cause = event.CauseLimit
 	case errors.Is(err, vm.ErrKernelPanic):
 		cause = event.CauseKernelPanic
 	case errors.Is(err, vm.ErrOutOfMemory):

@@ -47,21 +47,22 @@ func (x *execution) collect(ctx context.Context, kind event.BlobKind, patterns [
 		}
 	}
 	var inGuest *machine.GuestError
-	switch guestFailed := errors.As(err, &inGuest); {
+	if errors.As(err, &inGuest) {
+		err = nil // the VM is still there
+	}
+	switch {
 	case blob.size > blob.limit && kind == event.Artifacts:
 		c.Error = fmt.Sprintf("they are over %s; collect less, or have the operator raise limits.artifacts", limit)
 	case blob.size > blob.limit:
 		c.Error = fmt.Sprintf("they are over %s; name fewer files", limit)
-	case guestFailed:
+	case inGuest != nil:
 		c.Error = inGuest.Text()
 	case err != nil:
 		c.Error = "the VM ended first"
 	case blob.size > 0:
 		c.Size, c.SHA256, c.Files = blob.size, hex.EncodeToString(blob.hash.Sum(nil)), max(result.Files, 0)
 	}
-	if x.emit(event.Event{Collected: &c}); inGuest != nil {
-		return nil
-	}
+	x.emit(event.Event{Collected: &c})
 	return err
 }
 

@@ -70,12 +70,12 @@ func glob(root, pattern string, excluded []string) (files []string) {
 	if info, err := os.Stat(start); err == nil && info.IsDir() {
 		start += "/" // a link to a folder is followed where the pattern spells it out
 	}
-	_ = filepath.WalkDir(start, func(file string, entry fs.DirEntry, walkErr error) error {
+	_ = filepath.WalkDir(start, func(file string, entry fs.DirEntry, _ error) error {
 		name, _ := filepath.Rel(root, file)
 		// A repository's settings can run programs on the machine of whoever unpacks them.
 		out := strings.Contains("/"+strings.ToLower(name)+"/", "/.git/") || slices.ContainsFunc(excluded, func(p string) bool { return covers(p, name) })
 		switch {
-		case walkErr != nil || !filepath.IsLocal(name):
+		case entry == nil || !filepath.IsLocal(name): // nothing is there, or it is out of bounds
 		case entry.IsDir():
 			tooDeep := name != "." && !strings.Contains(pattern, "**") && strings.Count(name, "/") >= strings.Count(pattern, "/")
 			if out || (tooDeep && !covers(pattern, name)) {

@@ -133,16 +133,18 @@ func TestB20SubmodulesAndLFS(t *testing.T) {
 	must.Equal(t, "without either", b.sh("ls plain; head -c7 top.bin"), "version")
 	must.Equal(t, "fetched without either", fmt.Sprint(g.Take()), "[]")
 
-	lost, withheld := g.lfs("lost.bin", "lost"), g.lfs("withheld.bin", "withheld")
-	g.objects.Delete(lfsID("lost"))
-	g.objects.Store(lfsID("withheld"), "")
-	for script, texts := range map[string][]string{
-		submodule("secret", "ssh://git@git.test:22/private/secret.git", plain): {`submodule "secret"`, "https://git.test/private/secret.git", "no credentials"},
-		submodule("local", "/etc", plain):                                      {`submodule "local"`, "correct it in .gitmodules"},
-		lost:                                                                   {"the LFS files of the repository", "no such object"},
-		withheld:                                                               {"only pointers came for withheld.bin"},
-	} {
+	refused := func(script string, texts ...string) {
+		t.Helper()
 		commit := g.commit("app", "git read-tree --empty; rm -f .gitmodules; "+script)
 		expectBlame(t, b.checkOutAfresh(g.source(commit, all)), guest.BlameCheckout, texts...)
+	}
+	refused(submodule("secret", "ssh://git@git.test:22/private/secret.git", plain), `submodule "secret"`, "https://git.test/private/secret.git", "no credentials")
+	if !testing.Short() { // git-lfs is slow to start under emulation
+		lost, withheld := g.lfs("lost.bin", "lost"), g.lfs("withheld.bin", "withheld")
+		g.objects.Delete(lfsID("lost"))
+		g.objects.Store(lfsID("withheld"), "")
+		refused(lost, "the LFS files of the repository", "no such object")
+		refused(withheld, "only pointers came for withheld.bin")
+		refused(submodule("local", "/etc", plain), `submodule "local"`, "correct it in .gitmodules")
 	}
 }
