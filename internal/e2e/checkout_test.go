@@ -71,7 +71,7 @@ func (g *gitServer) source(commit string, c guest.Checkout) machine.Source {
 	must.Do(g.t, mirror.KeepHistory(g.t.Context()))
 	gitScript(g.t, g.dir+"/acme/app.git", "git branch -f wanted "+commit)
 	for _, branch := range []string{"wanted", "main"} {
-		must.Get(mirror.FetchBranch(g.t.Context(), source.Remote{URL: "http://127.0.0.1/mirror/acme/app.git"}, branch))
+		must.Get(mirror.FetchRef(g.t.Context(), source.Remote{URL: "http://127.0.0.1/mirror/acme/app.git"}, "refs/heads/"+branch, source.Slot(branch)))
 	}
 	c.Origin = "http://git.test/acme/app.git"
 	return machine.Source{Commit: commit, Checkout: c, Pack: func(ctx context.Context, w io.Writer) error {

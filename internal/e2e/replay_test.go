@@ -16,22 +16,30 @@ import (
 const replayedJob = `jobs:
   test:
     egress: {allow: [allowed.test, forbidden.test]}
+    checkout: merge
     artifacts: [out]
     steps:
       - run: |
-          mkdir out; echo "$(git rev-parse HEAD) $FIREBREAK_JOB_ID $FIREBREAK_PULL_REQUEST $(curl -s allowed.test forbidden.test)" | tee out/seen
+          mkdir out; echo "$(git rev-parse HEAD) $(cat newer) $FIREBREAK_JOB_ID $FIREBREAK_PULL_REQUEST $(curl -s allowed.test forbidden.test)" | tee out/seen
           exit 4
 `
 
 func TestReplayAndArtifacts(t *testing.T) {
-	s := newService(t, t.TempDir(), "jobs: {test: {egress: {allow: [allowed.test]}, steps: [{run: make}]}}", "")
+	const trusted = "jobs: {test: {egress: {allow: [allowed.test]}, steps: [{run: make}]}}"
+	s := newService(t, t.TempDir(), trusted, "")
 	web(t)
+	must.Get(s.repo.Commit("refs/heads/main", s.base, fakegithub.Files{jobfile.Name: trusted, "newer": "merged"}))
 	pr := must.Get(s.repo.Push(7, s.base, fakegithub.Files{jobfile.Name: replayedJob}))
 	s.deliver(pr)
 	id := s.await(pr, "completed").ExternalID
 	broken := must.Get(s.repo.Push(8, s.base, fakegithub.Files{jobfile.Name: "jobs: ["}))
 	s.deliver(broken)
 	brokenID := s.await(broken, "completed").ExternalID
+	if !testing.Short() {
+		clash := must.Get(s.repo.Push(9, s.base, fakegithub.Files{jobfile.Name: replayedJob, "newer": "otherwise"}))
+		s.deliver(clash)
+		must.Contain(t, s.jobs("show", "--json", s.expectCheck(clash, "failure", "in newer;").ExternalID), `"cause": "merge_conflict"`)
+	}
 	must.Do(t, s.daemon.Process.Signal(syscall.SIGTERM))
 	s.daemon.expectExit(0)
 
@@ -40,7 +48,7 @@ func TestReplayAndArtifacts(t *testing.T) {
 	s.jobs("artifacts", id, "--extract", out+"/files")
 	s.jobs("artifacts", id, "-o", out+"/copy.tar")
 	seen := string(must.Get(os.ReadFile(out + "/files/out/seen")))
-	must.Contain(t, seen, " "+id+" 7 web for allowed.test\n")
+	must.Contain(t, seen, " merged "+id+" 7 web for allowed.test\n")
 	must.Equal(t, "the copy", string(must.Get(os.ReadFile(out+"/copy.tar"))), string(must.Get(os.ReadFile(record.Artifacts()))))
 
 	traces := func() string {
