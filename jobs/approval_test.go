@@ -186,7 +186,7 @@ func TestSkippedNeverCoversARun(t *testing.T) {
 	r.pushed(feature, "", maintainer)
 	r.expect(sha, "")
 
-	pr := r.ownPull(1, sha)
+	pr := r.ownPull(sha)
 	pr.BaseBranch = "other"
 	r.expect(r.announce(pr, "opened").HeadSHA, "test=skipped")
 	pr.BaseBranch, pr.OldBase, pr.Draft = "main", "other", true
@@ -240,7 +240,7 @@ func TestAMergedRunFollowsItsBase(t *testing.T) {
 	r := newRig(t, "")
 	const file = `jobs: {test: {checkout: merge, steps: [{run: x}]}}`
 	sha, other := r.commit(feature, file), r.commit("refs/heads/other", file)
-	pr := r.ownPull(1, sha)
+	pr := r.ownPull(sha)
 	r.setDefault(file)
 	r.announce(pr, "opened")
 	r.pushed(feature, "", maintainer)

@@ -2,11 +2,10 @@ package jobs
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -28,8 +27,8 @@ func (r *rig) pushed(ref, before string, by fakegithub.User) {
 }
 
 // ownPull is a maintainer's pull request from a branch of the repository itself.
-func (r *rig) ownPull(number int, sha string) pullRequest {
-	return pullRequest{Number: number, HeadSHA: sha, BaseSHA: r.base, Head: fakegithub.SameRepository, Author: maintainer}
+func (r *rig) ownPull(sha string) pullRequest {
+	return pullRequest{Number: 1, HeadSHA: sha, BaseSHA: r.base, Head: fakegithub.SameRepository, Author: maintainer}
 }
 
 func TestA28OneRunHoweverManyEventsAnnounceIt(t *testing.T) {
@@ -38,7 +37,7 @@ func TestA28OneRunHoweverManyEventsAnnounceIt(t *testing.T) {
 	r.pushed(feature, "", maintainer)
 	r.send("check_suite", r.repo.SuitePayload("requested", sha, maintainer))
 	for _, action := range []string{"opened", "synchronize", "reopened", "ready_for_review", "labeled", "edited"} {
-		r.announce(r.ownPull(1, sha), action)
+		r.announce(r.ownPull(sha), action)
 	}
 	r.expect(sha, "test=success")
 	r.press("created", r.check(sha, "test"), maintainer) // our own write comes back
@@ -173,7 +172,7 @@ func TestMergeQueueIsUntrusted(t *testing.T) {
 	sha := r.commit(ref, job("x"))
 	r.pushed(ref, "", maintainer)
 	r.send("merge_group", r.repo.MergeGroupPayload("checks_requested", ref, sha, r.base))
-	own := r.ownPull(1, sha)
+	own := r.ownPull(sha)
 	own.HeadBranch = strings.TrimPrefix(ref, branchPrefix)
 	r.announce(own, "opened")
 	r.expect(sha, "test=success")
@@ -253,7 +252,7 @@ func TestMistakeInTheJobFileShowsOnTheCheck(t *testing.T) {
 
 func TestSourceOverTheLimitFailsTheCheck(t *testing.T) {
 	r := newRig(t, "limits: {source: 64KiB}")
-	pr := must.Get(r.repo.Push(1, r.base, files{"noise": "x" + string(must.Get(io.ReadAll(io.LimitReader(must.Get(os.Open("/dev/urandom")), 1<<20))))}))
+	pr := must.Get(r.repo.Push(1, r.base, files{"noise": noise()}))
 	check := r.await(r.announce(pr, "opened"), "completed")
 	must.Equal(t, "conclusion", check.Conclusion, "failure")
 	must.Contain(t, check.Output.Summary, "64KiB (limits.source)")
@@ -283,4 +282,30 @@ func TestLastAttemptAtPlanningLosesNothing(t *testing.T) {
 
 	r.hub.SetFault(nil)
 	r.expect(pr.HeadSHA, jobfile.Name+"=success test=success")
+}
+
+func TestAHistoryOverTheLimitFailsOnlyWhoAsksForIt(t *testing.T) {
+	r := newRig(t, "limits: {source: 64KiB}")
+	const deep = `jobs: {test: {checkout: {depth: all}, steps: [{run: x}]}}`
+	buried := func(ref, jobFile string) string {
+		noise := must.Get(r.repo.Commit(ref, r.base, files{"noise": noise()}))
+		return must.Get(r.repo.Commit(ref, noise, files{jobfile.Name: jobFile}))
+	}
+	r.expect(r.announce(pullRequest{Number: 1, HeadSHA: buried("refs/pull/1/head", job("x"))}, "opened").HeadSHA, "test=success")
+	r.expect(r.announce(r.push(2, deep), "opened").HeadSHA, "test=success")
+
+	// In another repository it is the default branch's history that is too large.
+	r.repo = must.Get(r.hub.AddRepository("acme/large"))
+	r.base = ""
+	r.base = buried("refs/heads/main", job("x"))
+	orphan := must.Get(r.repo.Push(1, "", files{jobfile.Name: deep}))
+	r.expect(r.announce(orphan, "opened").HeadSHA, "test=failure")
+	r.base = buried("refs/heads/main", job("y"))
+	r.expect(r.open(2, "x").HeadSHA, "test=success")
+}
+
+func noise() string {
+	data := make([]byte, 1<<20)
+	_, _ = rand.Read(data)
+	return "x" + string(data)
 }

@@ -111,7 +111,7 @@ func (p *planning) gather(ctx context.Context, r request) (f facts, err error) {
 		f.head, err = c.read(ctx, r.HeadSHA)
 	}
 	if err == nil {
-		err = f.compare(ctx, c)
+		err = f.compare(ctx, c, cmp.Or(p.repo.tip, r.HeadSHA))
 	}
 	return f, err
 }
@@ -134,37 +134,34 @@ func (p *planning) readDefaultBranch(ctx context.Context, c code, t store.Trigge
 }
 
 // compare learns what the jobs need to know of other commits. Whole histories are fetched only for a repository that has a use for them.
-func (f *facts) compare(ctx context.Context, c code) (err error) {
+func (f *facts) compare(ctx context.Context, c code, trunk string) (err error) {
 	anyJob := func(test func(jobfile.Job) bool) bool { return slices.ContainsFunc(f.used().jobs(), test) }
 	needsPaths := func(j jobfile.Job) bool { return j.On.NeedsPaths(f.occasion) }
 	isPull := f.Event == jobfile.PullRequest
 	paths := anyJob(needsPaths) || slices.ContainsFunc(f.trusted.jobs(), needsPaths)
 	merge := isPull && anyJob(func(j jobfile.Job) bool { return j.Work.Checkout.Merge })
 	deep := anyJob(func(j jobfile.Job) bool { return j.Work.Checkout.Depth != 0 && j.Work.Checkout.Depth != 1 })
-	if deep || merge || (paths && isPull) {
-		if err := c.KeepHistory(ctx); err != nil {
-			return err
-		} else if err := c.FetchCommit(ctx, c.remote, f.HeadSHA, source.Head); err != nil {
+	base, history := "", []string{f.HeadSHA}
+	switch {
+	case isPull && (merge || paths):
+		// The event's own base commit can be far behind the branch.
+		if base, err = c.FetchRef(ctx, c.remote, branchPrefix+f.BaseBranch, source.Base); err != nil {
 			return err
 		}
+		deep, history = true, append(history, base)
+	case paths && c.FetchCommit(ctx, c.remote, f.BaseSHA, source.Base) == nil:
+		base = f.BaseSHA // a new branch or a forced push may leave nothing to compare with, and then every job runs
 	}
-	if (!merge && !paths) || f.BaseSHA == "" {
-		return nil
-	}
-	base := f.BaseSHA
-	if isPull {
-		// The event's own base commit can be far behind the branch.
-		base, err = c.FetchRef(ctx, c.remote, branchPrefix+f.BaseBranch, source.Base)
-	} else if c.FetchCommit(ctx, c.remote, base, source.Base) != nil {
-		return ctx.Err() // a forced push may have left nothing to compare with, and then every job runs
+	if deep {
+		err = c.FetchHistory(ctx, c.remote, trunk, history...)
 	}
 	if merge {
 		f.mergeInto = base
 	}
-	if paths && err == nil {
+	if paths && base != "" && err == nil {
 		f.occasion.Changed, f.occasion.ChangedKnown, err = c.Changed(ctx, base, f.HeadSHA, isPull)
 	}
-	return err
+	return cmp.Or(err, ctx.Err())
 }
 
 // used returns the file that says what the jobs do.

@@ -128,11 +128,15 @@ func (s *sender) send(ctx context.Context, letter store.Letter) error {
 	check.Output.Annotations = left[:min(len(left), github.MaxAnnotations)]
 
 	err = s.write(ctx, &job, check)
+	if errors.Is(err, github.ErrRejected) && len(check.Output.Annotations) > 0 {
+		check.Output.Annotations, annotations = nil, nil
+		err = s.write(ctx, &job, check)
+	}
 	if errors.Is(err, github.ErrRejected) {
 		// A bare conclusion is better than a Check that never completes.
 		s.log.WithField("job", job.ID).WithError(err).Warn("the Check goes without its report")
 		check.Output = &github.Output{Title: "See `firebreak jobs show " + job.ID + "`", Summary: "GitHub did not accept this job's report."}
-		check.Buttons, annotations = []github.Button{}, nil
+		check.Buttons = []github.Button{} // nobody may approve what is not shown
 		err = s.write(ctx, &job, check)
 	}
 	if err != nil {

@@ -29,12 +29,13 @@ func TestProgressShowsWhileTheJobRunsAndIsCoalesced(t *testing.T) {
 	many := slices.Repeat([]string{"x"}, 100)
 	start := time.Now()
 	pr := r.open(1, slices.Concat([]string{"wait"}, many, []string{"wait"}, many)...)
-	r.awaitText(pr.HeadSHA, "test", "Running step 1 of 202")
+	r.awaitText(pr.HeadSHA, "Running step 1 of 202")
 	r.machines.release <- struct{}{}
-	r.awaitText(pr.HeadSHA, "test", "Running step 102 of 202")
+	r.awaitText(pr.HeadSHA, "Running step 102 of 202")
 	r.machines.release <- struct{}{}
 	check := r.await(pr, "completed")
 	must.Equal(t, "history", fmt.Sprint(check.History, check.Conclusion), "[queued in_progress completed]success")
+	must.Equal(t, "the start, which only an update can set", check.StartedAt, r.lastJob().Started.Truncate(time.Second))
 	must.Equal(t, fmt.Sprint(check.Writes, " writes are one a second, and a few"), check.Writes <= 4+int(time.Since(start)/r.progressEvery), true)
 }
 
@@ -176,10 +177,34 @@ func TestB14MissedDeliveriesAreFoundAtStartAndOnATimer(t *testing.T) {
 	must.Equal(t, "tokens, for git and for the API", len(r.hub.Tokens()), 2)
 }
 
+func TestDeliveriesThatAreTooOldHoldUpNoOthers(t *testing.T) {
+	r := newStoppedRig(t, "")
+	for range maxRedeliveries {
+		r.hub.Lose("push", []byte("{}"))
+	}
+	r.hub.Age(4 * 24 * time.Hour)
+	pr := r.push(1, job("x"))
+	r.hub.Lose("pull_request", r.repo.Payload(pr))
+	r.hub.Age(24 * time.Hour)
+	must.Do(t, r.redeliver(t.Context()))
+	r.start()
+	r.await(pr, "completed")
+}
+
+func TestRejectedAnnotationsDoNotCostTheReport(t *testing.T) {
+	r := newRig(t, "")
+	pr := r.open(1, "wait", "::error file="+jobfile.Name+"::wrong")
+	r.await(pr, "in_progress")
+	r.failFirst(map[string][]fakegithub.Fault{"PATCH ": {{Status: http.StatusUnprocessableEntity}}})
+	r.machines.release <- struct{}{}
+	must.Equal(t, "title", r.await(pr, "completed").Output.Title, "Passed")
+}
+
 func TestADeliveryThatKeepsFailingIsAskedForLessOften(t *testing.T) {
 	now := time.Now()
 	for attempts, wait := range map[int]time.Duration{2: time.Minute, 4: 4 * time.Minute, 30: 16 * time.Minute} {
 		m := missed(slices.Repeat([]github.Delivery{{GUID: "a", Event: "push", DeliveredAt: now}}, attempts))[0]
 		must.Equal(t, fmt.Sprint("due after ", attempts), fmt.Sprint(m.due(now.Add(wait-time.Second), time.Minute), m.due(now.Add(wait), time.Minute)), "false true")
 	}
+	must.Equal(t, "misses that we keep refusing", len(missed(slices.Repeat([]github.Delivery{{GUID: "a", Event: "push", StatusCode: 400}}, 3))), 0)
 }

@@ -19,9 +19,9 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
-func (r *rig) awaitText(sha, name, text string) {
+func (r *rig) awaitText(sha, text string) {
 	r.t.Helper()
-	r.awaitThat(sha, name, "showing "+text, func(c fakegithub.Check) bool { return strings.Contains(c.Output.Title+c.Output.Summary, text) })
+	r.awaitThat(sha, "test", "showing "+text, func(c fakegithub.Check) bool { return strings.Contains(c.Output.Title+c.Output.Summary, text) })
 }
 
 func TestAJobIsAdmittedByWhatIsFreeAndSaysWhyItWaits(t *testing.T) {
@@ -42,8 +42,8 @@ func TestAJobIsAdmittedByWhatIsFreeAndSaysWhyItWaits(t *testing.T) {
 				r.await(second, "completed")
 				most = 2
 			} else {
-				r.awaitText(second.HeadSHA, "test", why)
-				r.awaitText(r.open(3, "x").HeadSHA, "test", "its turn has not come")
+				r.awaitText(second.HeadSHA, why)
+				r.awaitText(r.open(3, "x").HeadSHA, "its turn has not come")
 			}
 			r.machines.release <- struct{}{}
 			r.expect(second.HeadSHA, "test=success")
@@ -130,7 +130,7 @@ func TestNeeds(t *testing.T) {
   test: {needs: build, steps: [{run: test}]}
   build: {matrix: {n: [1, 2]}, steps: [{run: wait}]}
   last: {needs: test, steps: [{run: last}]}`), "opened")
-	r.awaitText(pr.HeadSHA, "test", "it needs build (1), build (2) to pass first")
+	r.awaitText(pr.HeadSHA, "it needs build (1), build (2) to pass first")
 	r.machines.release <- struct{}{}
 	var running store.Job
 	must.Eventually(t, "one cell to end and the other to run", func() bool {

@@ -3,6 +3,7 @@ package jobs
 import (
 	"context"
 	"errors"
+	"net/http"
 	"slices"
 	"time"
 
@@ -31,20 +32,23 @@ func (s *Service) redeliver(ctx context.Context) error {
 	attempts, listErr := s.github.Deliveries(ctx, since)
 	until, asked := start.Add(-lateRows), 0
 	for _, m := range missed(attempts) {
+		if asked < maxRedeliveries && m.due(start, s.config.GitHub.RedeliverEvery) {
+			asked++
+			log := s.log.WithFields(logrus.Fields{"delivery": m.GUID, "event": m.Event, "status": m.Status})
+			switch err := s.github.Redeliver(ctx, m.ID); {
+			case errors.Is(err, github.ErrRejected):
+				log.WithError(err).Error("a missed delivery is lost for good")
+				continue
+			case errors.As(err, &github.RateLimited{}) || ctx.Err() != nil:
+				return err
+			case err != nil:
+				log.WithError(err).Warn("a missed delivery will be asked for again")
+			default:
+				log.Info("asked for a missed delivery")
+			}
+		}
 		if m.first.Before(until) {
 			until = m.first
-		}
-		if asked == maxRedeliveries || !m.due(start, s.config.GitHub.RedeliverEvery) {
-			continue
-		}
-		asked++
-		log := s.log.WithFields(logrus.Fields{"delivery": m.GUID, "event": m.Event, "status": m.Status})
-		if err := s.github.Redeliver(ctx, m.ID); errors.As(err, &github.RateLimited{}) || ctx.Err() != nil {
-			return err
-		} else if err != nil {
-			log.WithError(err).Warn("a missed delivery could not be asked for")
-		} else {
-			log.Info("asked for a missed delivery")
 		}
 	}
 	if listErr != nil || !until.After(since) {
@@ -76,7 +80,9 @@ func missed(attempts []github.Delivery) []*miss {
 		}
 		m := byGUID[a.GUID]
 		m.Delivery, m.attempts = a, m.attempts+1
-		settled[a.GUID] = settled[a.GUID] || a.StatusCode/100 == 2
+		// A body that has been refused three times would only keep the search reaching back to it.
+		unreadable := slices.Contains([]int{http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType}, a.StatusCode)
+		settled[a.GUID] = settled[a.GUID] || a.StatusCode/100 == 2 || (unreadable && m.attempts >= 3)
 	}
 	return slices.DeleteFunc(misses, func(m *miss) bool { return settled[m.GUID] || !slices.Contains(actions[m.Event], m.Action) })
 }

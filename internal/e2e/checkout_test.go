@@ -68,11 +68,10 @@ func expectBlame(t *testing.T, err error, blame guest.Blame, texts ...string) {
 // source fetches acme/app as the daemon would.
 func (g *gitServer) source(commit string, c guest.Checkout) machine.Source {
 	mirror := (&source.Mirrors{Dir: g.t.TempDir(), UID: 1_900_000_000, Limit: units.GiB}).Of(1)
-	must.Do(g.t, mirror.KeepHistory(g.t.Context()))
+	remote := source.Remote{URL: "http://127.0.0.1/mirror/acme/app.git"}
 	gitScript(g.t, g.dir+"/acme/app.git", "git branch -f wanted "+commit)
-	for _, branch := range []string{"wanted", "main"} {
-		must.Get(mirror.FetchRef(g.t.Context(), source.Remote{URL: "http://127.0.0.1/mirror/acme/app.git"}, "refs/heads/"+branch, source.Slot(branch)))
-	}
+	trunk := must.Get(mirror.FetchRef(g.t.Context(), remote, "refs/heads/main", source.DefaultBranch))
+	must.Do(g.t, mirror.FetchHistory(g.t.Context(), remote, trunk, commit))
 	c.Origin = "http://git.test/acme/app.git"
 	return machine.Source{Commit: commit, Checkout: c, Pack: func(ctx context.Context, w io.Writer) error {
 		return mirror.Pack(ctx, source.Want{Commit: commit, Merge: c.Merge, Depth: c.Depth}, w)

@@ -150,7 +150,22 @@ func TestWebhookToCheck(t *testing.T) {
 	s.expectClean()
 
 	must.Contain(t, s.command("serve").start().expectExit(1).stderr.String(), "another daemon")
-	s.expectCheck(s.open(13, "test", "echo broken; exit 3"), "failure", "step 1 exited with status 3", "broken")
+	// A step that needs more than the default branch grants fails, until the operator approves that for its commit.
+	asking := must.Get(s.repo.Push(13, s.base, fakegithub.Files{"a.c": "", jobfile.Name: `jobs: {test: {egress: {allow: [forbidden.test]},
+  steps: [{run: 'curl -fsS forbidden.test/approved || { echo "a.c:7:2: error: broken"; exit 3; }'}]}}`}))
+	s.deliver(asking)
+	check = s.expectCheck(asking, "failure", "step 1 exited with status 3", "broken", "egress: + forbidden.test")
+	must.Contain(t, fmt.Sprint(check.Output.Annotations), "a.c 7 2 ", "broken")
+	must.Equal(t, "seen outside before approval", len(server.Take()), 0)
+	must.Contain(t, s.jobs("approve", check.ExternalID), asking.HeadSHA, "egress: + forbidden.test")
+	s.daemon.awaitThat("the approved run", func() bool {
+		checks := s.hub.Checks(asking.HeadSHA)
+		return len(checks) == 2 && checks[1].Status == "completed"
+	})
+	must.Equal(t, "seen outside after it", fmt.Sprint(server.Take()), "[connection GET forbidden.test /approved]")
+	must.Contain(t, s.command("jobs approve", s.hub.Checks(asking.HeadSHA)[1].ExternalID).start().expectExit(1).stderr.String(), "asks for nothing")
+	s.jobs("retry", check.ExternalID)
+	s.daemon.awaitThat("the retry", func() bool { return len(s.hub.Checks(asking.HeadSHA)) == 3 })
 	must.Do(t, s.daemon.Process.Signal(syscall.SIGTERM))
 	s.daemon.expectExit(0)
 }

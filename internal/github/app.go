@@ -49,6 +49,9 @@ var (
 	ErrUninstalled = fmt.Errorf("%w, because it is no longer installed", ErrNoAccess)
 )
 
+// ErrRejected reports a request that GitHub will not take as it is, however often it is sent.
+var ErrRejected = errors.New("GitHub rejected the request")
+
 type purpose int
 
 const (
@@ -67,7 +70,7 @@ func NewApp(c config.GitHub) (*App, error) {
 	if err != nil {
 		return nil, fmt.Errorf("github.private_key_file: %w", err)
 	}
-	app := &App{Holds: &Holds{holds: map[int64]hold{}}, id: c.AppID, web: c.URL, http: newTransport(), tokens: map[tokenKey]*gh.InstallationToken{}}
+	app := &App{Holds: &Holds{holds: map[int64]hold{}}, id: c.AppID, web: c.URL, http: newTransport(requestTimeout), tokens: map[tokenKey]*gh.InstallationToken{}}
 	if app.key, err = jwt.ParseRSAPrivateKeyFromPEM(config.TrimSecret(pem)); err != nil {
 		return nil, fmt.Errorf("github.private_key_file: %s holds no RSA private key; generate one on the App's settings page", c.PrivateKeyFile)
 	}

@@ -2,7 +2,6 @@ package github
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -76,9 +75,6 @@ type Known struct {
 		Annotations int `json:"annotations_count"`
 	} `json:"output"`
 }
-
-// ErrRejected reports that GitHub will not take a Check as it is.
-var ErrRejected = errors.New("GitHub rejected the Check")
 
 // CreateCheck is sent once. After an error the Check may exist all the same: ask FindCheck.
 func (a *App) CreateCheck(ctx context.Context, r Repository, c Check) (Known, error) {

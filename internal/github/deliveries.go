@@ -3,6 +3,8 @@ package github
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net/http"
 	"time"
 
 	gh "github.com/google/go-github/v60/github"
@@ -54,5 +56,10 @@ func (a *App) Redeliver(ctx context.Context, id int64) error {
 	if accepted := new(gh.AcceptedError); errors.As(err, &accepted) {
 		return nil
 	}
-	return explainJWT(err)
+	switch status(err) {
+	case http.StatusBadRequest, http.StatusNotFound, http.StatusUnprocessableEntity: // it is too old
+		return fmt.Errorf("%w: %w", ErrRejected, err)
+	default:
+		return explainJWT(err)
+	}
 }

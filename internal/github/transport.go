@@ -20,14 +20,14 @@ func repeatable(ctx context.Context) context.Context {
 	return context.WithValue(ctx, repeatableKey{}, true)
 }
 
-func newTransport() http.RoundTripper {
+func newTransport(timeout time.Duration) http.RoundTripper {
 	client := retryablehttp.NewClient()
 	client.Logger = nil
 	client.RetryMax, client.RetryWaitMin, client.RetryWaitMax = 2, 200*time.Millisecond, time.Second
 	// The default would obey a Retry-After of any length.
 	client.Backoff = retryablehttp.LinearJitterBackoff
 	client.ErrorHandler = retryablehttp.PassthroughErrorHandler
-	client.HTTPClient.Timeout = requestTimeout
+	client.HTTPClient.Timeout = timeout
 	client.HTTPClient.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	client.CheckRetry = func(ctx context.Context, resp *http.Response, err error) (bool, error) {
 		if ctx.Value(repeatableKey{}) == nil || (resp != nil && (resp.StatusCode == http.StatusTooManyRequests || resp.Header.Get("Retry-After") != "")) {

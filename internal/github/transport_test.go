@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -104,6 +105,23 @@ func TestTheLastOfThePrimaryLimitStartsAHold(t *testing.T) {
 	})
 	must.Get(app.Verify(t.Context()))
 	must.Equal(t, "the hold", app.Holds.Left(theApp).Round(time.Minute), 10*time.Minute)
+}
+
+// A wait inside the transport would outlive the JWT, and keep a planner or a sender from all else.
+func TestTheTransportNeitherHangsNorSleeps(t *testing.T) {
+	hub, app, _ := newApp(t)
+	hub.SetFault(func(*http.Request) fakegithub.Fault {
+		return fakegithub.Fault{Status: http.StatusServiceUnavailable, Header: http.Header{"Retry-After": {"3600"}}}
+	})
+	_, err := app.Verify(t.Context())
+	must.Fail(t, err, "503")
+	must.Equal(t, "requests", len(hub.Requests()), 1)
+
+	silent := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
+	defer silent.Close()
+	app.api, app.http = must.Get(url.Parse(silent.URL+"/")), newTransport(time.Millisecond)
+	_, err = app.Verify(t.Context())
+	must.Fail(t, err, "Timeout")
 }
 
 func TestAWrongClockIsNamed(t *testing.T) {

@@ -84,7 +84,7 @@ func (m Mirror) FetchRef(ctx context.Context, from Remote, ref string, into Slot
 	if !strings.HasPrefix(ref, "refs/") || strings.ContainsAny(ref, ":*\n\r\x00") {
 		return "", fmt.Errorf("%q is not a ref's name", ref)
 	}
-	commit, err := m.fetch(ctx, from, ref, into)
+	commit, err := m.fetch(ctx, from, ref, into, false)
 	if err != nil && strings.Contains(err.Error(), "fatal: couldn't find remote ref") {
 		return "", fmt.Errorf("%s: %w", ref, ErrNoRef)
 	}
@@ -93,17 +93,21 @@ func (m Mirror) FetchRef(ctx context.Context, from Remote, ref string, into Slot
 
 // FetchCommit fetches exactly this commit, wherever the refs have moved since.
 func (m Mirror) FetchCommit(ctx context.Context, from Remote, commit string, into Slot) error {
+	return m.fetchCommit(ctx, from, commit, into, false)
+}
+
+func (m Mirror) fetchCommit(ctx context.Context, from Remote, commit string, into Slot, deep bool) error {
 	if !commitPattern.MatchString(commit) {
 		return fmt.Errorf("%q is not a commit's id", commit)
 	}
-	got, err := m.fetch(ctx, from, commit, into)
+	got, err := m.fetch(ctx, from, commit, into, deep)
 	if err == nil && got != commit {
 		return fmt.Errorf("%s is not a commit", commit)
 	}
 	return err
 }
 
-func (m Mirror) fetch(ctx context.Context, from Remote, want string, into Slot) (commit string, err error) {
+func (m Mirror) fetch(ctx context.Context, from Remote, want string, into Slot, deep bool) (commit string, err error) {
 	ref := "refs/firebreak/" + string(into)
 	m.lock.Lock()
 	defer m.lock.Unlock()
@@ -115,16 +119,18 @@ func (m Mirror) fetch(ctx context.Context, from Remote, want string, into Slot) 
 		return "", err
 	}
 	room := units.Size(free) - m.KeepFree
-	depth := "--depth=1"
-	if m.exists(wholeHistory) {
-		if depth = "--quiet"; m.exists("/shallow") {
-			depth = "--unshallow"
-		}
+	args := []string{"fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-auto-gc", "--no-write-fetch-head", "--stdin", "origin"}
+	switch {
+	case deep && m.exists("/shallow"):
+		// Not --unshallow, which would also bring the history of every stranger's commit that is here.
+		args = append(args, "--depth=1000000000")
+	case !deep && !m.exists(wholeHistory):
+		args = append(args, "--depth=1")
 	}
 	credentials := base64.StdEncoding.EncodeToString([]byte("x-access-token:" + from.Token))
 	// Names travel on stdin and the token in the environment, so neither shows in a process list.
 	err = m.git(ctx, call{
-		args: []string{"fetch", "--quiet", depth, "--no-tags", "--no-recurse-submodules", "--no-auto-gc", "--no-write-fetch-head", "--stdin", "origin"},
+		args: args,
 		settings: [][2]string{
 			{"remote.origin.url", from.URL}, {"http.extraHeader", "Authorization: Basic " + credentials},
 			{"http.followRedirects", "false"}, {"http.lowSpeedLimit", "1000"}, {"http.lowSpeedTime", "60"},
@@ -147,14 +153,24 @@ func (m Mirror) fetch(ctx context.Context, from Remote, want string, into Slot) 
 	return strings.TrimSpace(out.String()), err
 }
 
-// KeepHistory makes every later fetch bring whole histories, those of the commits already here included.
-func (m Mirror) KeepHistory(ctx context.Context) error {
-	m.lock.Lock()
-	defer m.lock.Unlock()
-	if err := m.prepare(ctx); err != nil {
-		return err
+// FetchHistory fetches the whole history of the default branch's tip, and then of other commits.
+//
+// From then on no fetch is shallow, since that could cut a history that a queued job needs. The
+// trunk comes first so that a repository too large for this is left as it was, and goes on working.
+func (m Mirror) FetchHistory(ctx context.Context, from Remote, trunk string, commits ...string) error {
+	if !m.exists(wholeHistory) {
+		if err := m.fetchCommit(ctx, from, trunk, DefaultBranch, true); err != nil {
+			return err
+		} else if err := os.WriteFile(m.dir+wholeHistory, nil, 0o600); err != nil {
+			return err
+		}
 	}
-	return os.WriteFile(m.dir+wholeHistory, nil, 0o600)
+	for _, commit := range commits {
+		if err := m.fetchCommit(ctx, from, commit, Head, true); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (m Mirror) exists(suffix string) bool {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"time"
 )
 
 // Check is a check run.
@@ -20,11 +21,12 @@ type Check struct {
 	Conclusions []string `json:"-"`
 	Writes      int      `json:"-"`
 
-	Name       string `json:"name"`
-	HeadSHA    string `json:"head_sha"`
-	ExternalID string `json:"external_id"`
-	Status     string `json:"status"`
-	Conclusion string `json:"conclusion"`
+	Name       string    `json:"name"`
+	HeadSHA    string    `json:"head_sha"`
+	ExternalID string    `json:"external_id"`
+	Status     string    `json:"status"`
+	Conclusion string    `json:"conclusion"`
+	StartedAt  time.Time `json:"started_at"`
 	Output     struct {
 		Title       string       `json:"title"`
 		Summary     string       `json:"summary"`

@@ -87,6 +87,15 @@ func (s *Server) Send(event string, payload []byte) error { return s.send(newAtt
 // Lose lists an attempt that never arrived.
 func (s *Server) Lose(event string, payload []byte) { s.list(newAttempt(event, payload)) }
 
+// Age moves every attempt so far into the past.
+func (s *Server) Age(by time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, a := range s.attempts {
+		a.DeliveredAt = a.DeliveredAt.Add(-by)
+	}
+}
+
 func (s *Server) send(a *attempt) error {
 	s.mu.Lock()
 	url := s.hook
@@ -144,7 +153,9 @@ func (s *Server) redeliver(r *http.Request, _ []byte) (int, json.RawMessage, err
 		return 0, nil, refusal{http.StatusNotFound, "no such delivery"}
 	}
 	again := *s.attempts[id-firstAttemptID]
-	again.Redelivery = true
+	if again.Redelivery = true; time.Since(again.DeliveredAt) > 3*24*time.Hour {
+		return 0, nil, withdrawn{refusal{http.StatusUnprocessableEntity, "the delivery is too old"}}
+	}
 	s.sending.Go(func() { _ = s.send(&again) })
 	return http.StatusAccepted, json.RawMessage("{}"), nil
 }
