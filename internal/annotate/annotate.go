@@ -52,12 +52,12 @@ type Annotation struct {
 // that they appeared, and how many more there were. An input that breaks off
 // gives what was found until then.
 func Collect(log, junitTar io.Reader, files []string) (found []Annotation, leftOut int) {
-	c := &collector{tree: &tree{files: files}, kept: map[Level][]Annotation{}, seen: map[uint64]bool{}, seed: maphash.MakeSeed()}
+	c := newCollector(files)
 	if log != nil {
 		c.readLog(log)
 	}
 	if junitTar != nil {
-		c.readJUnitTar(junitTar)
+		c.readJUnitTar(junitTar, maxJUnit)
 	}
 	for _, a := range slices.Concat(c.kept[Failure], c.kept[Warning], c.kept[Notice]) {
 		switch a = a.plain(); {
@@ -77,6 +77,10 @@ type collector struct {
 	seen    map[uint64]bool
 	seed    maphash.Seed
 	leftOut int
+}
+
+func newCollector(files []string) *collector {
+	return &collector{tree: &tree{files: files}, kept: map[Level][]Annotation{}, seen: map[uint64]bool{}, seed: maphash.MakeSeed()}
 }
 
 // add records a, unless it has no path.

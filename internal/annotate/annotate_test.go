@@ -227,19 +227,21 @@ func TestJUnitPlaces(t *testing.T) {
 
 func TestJUnitIsBounded(t *testing.T) {
 	const failure = `<testcase name="t"><failure/></testcase>`
-	padding := strings.Repeat(" ", maxJUnitFile)
+	limits := junitLimits{total: 64 << 10, file: 16 << 10, files: 10}
+	padding := strings.Repeat(" ", int(limits.file))
 	for name, documents := range map[string][]string{
-		"a long tag":  {"<a " + strings.Repeat(`b="" `, maxTag/4) + "/>" + failure},
 		"a long file": {padding + failure},
 		"in all":      {padding, padding, padding, padding, failure},
-		"many files":  append(make([]string, maxJUnitFiles), failure),
+		"many files":  append(make([]string, limits.files), failure),
+		"within":      {padding + " ", padding, padding, strings.Repeat("<a>", 5000) + failure},
 	} {
-		if got := fromJUnit(documents...); got != nil {
-			t.Errorf("%s: read on, to %q", name, got)
+		c := newCollector(files)
+		if c.readJUnitTar(tarOf(documents...), limits); (len(c.kept) == 1) != (name == "within") {
+			t.Errorf("%s: found %v", name, c.kept)
 		}
 	}
-	if got := fromJUnit(padding, strings.Repeat("<a>", 1<<20)+failure); len(got) != 1 {
-		t.Errorf("within the bounds: %q", got)
+	if got := fromJUnit("<a " + strings.Repeat(`b="" `, maxTag/4) + "/>" + failure); got != nil {
+		t.Errorf("read past a long tag, to %q", got)
 	}
 }
 

@@ -11,14 +11,16 @@ import (
 )
 
 const (
-	maxJUnitTotal = 64 << 20
-	maxJUnitFile  = 16 << 20
-	maxJUnitFiles = 10_000
 	// maxCases is how many failed cases are placed. The rest are only counted.
 	maxCases = 2000
 	// maxSearched is how much of each end of a failure's text is searched for places.
 	maxSearched = 8 << 10
 )
+
+// junitLimits bounds what is read: bytes in all, bytes of one file, and files.
+type junitLimits struct{ total, file, files int64 }
+
+var maxJUnit = junitLimits{total: 64 << 20, file: 16 << 20, files: 10_000}
 
 // classExtensions are those of the languages whose class names follow their paths.
 var classExtensions = []string{".py", ".java", ".kt", ".scala", ".groovy", ".cs", ".php", ".rb"}
@@ -38,19 +40,19 @@ type testCase struct {
 	text              []byte
 }
 
-func (c *collector) readJUnitTar(r io.Reader) {
+func (c *collector) readJUnitTar(r io.Reader, limits junitLimits) {
 	j := junitReader{collector: c, inLog: map[place]bool{}}
 	for _, a := range c.kept[Failure] {
 		j.inLog[place{path: a.Path, line: a.StartLine}] = true
 	}
-	archive := tar.NewReader(io.LimitReader(r, 2*maxJUnitTotal))
+	archive := tar.NewReader(io.LimitReader(r, 2*limits.total))
 	// Counted as read, since the holes of a sparse file take no room in the stream.
-	left := int64(maxJUnitTotal)
-	for range maxJUnitFiles {
+	left := limits.total
+	for range limits.files {
 		if _, err := archive.Next(); err != nil || left == 0 {
 			return
 		}
-		data, _ := io.ReadAll(io.LimitReader(archive, min(left, maxJUnitFile)))
+		data, _ := io.ReadAll(io.LimitReader(archive, min(left, limits.file)))
 		left -= int64(len(data))
 		j.readFile(data)
 	}

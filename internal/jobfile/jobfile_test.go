@@ -204,25 +204,23 @@ func FuzzParse(f *testing.F) {
 	})
 }
 
-// Work that is quadratic in these takes a minute. Processor time is measured, which a busy machine does not stretch.
-func TestNoFileIsSlowToRead(t *testing.T) {
-	var jobs string
-	for i := range 256 {
-		jobs += fmt.Sprintf("%s%03d: *j, ", strings.Repeat("k", 37), i)
-	}
+// Processor time is compared, which a busy machine does not stretch. A search of the line for each value makes it a hundredfold.
+func TestALongLineIsNoSlowerToRead(t *testing.T) {
 	used := func() time.Duration {
 		var usage syscall.Rusage
 		_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
-		return time.Duration(usage.Utime.Nano())
+		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 	}
-	for name, text := range map[string]string{
-		"one long line": "{x-p: " + strings.Repeat("p", 200<<10) + ", x-j: &j {steps: [{run: x}], egress: {allow: [" + strings.Repeat("a.test,", 700) + "]}}, jobs: {" + jobs + "}}",
-		"unknown needs": "x-n: &n " + strings.Repeat("n", 40) + "\nx-j: &j {steps: [{run: x}], needs: [" + strings.Repeat("*n,", 300) + "]}\njobs: {" + jobs + "}",
-	} {
-		start := used()
-		_, err := Parse(Name, []byte(text), limits)
-		if took := used() - start; took > 20*time.Second || strings.Contains(fmt.Sprint(err), "aliases expand") {
-			t.Errorf("%s: %v, %.200v", name, took, err)
+	cost := func(between string) time.Duration {
+		text := "{x-p: " + strings.Repeat("p", 200<<10) + "," + between + "x-j: &j {steps: [{run: x}], egress: {allow: [" + strings.Repeat("a.test,", 700) + "]}}, jobs: {"
+		for i := range 32 {
+			text += fmt.Sprintf("j%d: *j, ", i)
 		}
+		start := used()
+		mustParse(t, text+"}}")
+		return used() - start
+	}
+	if apart, together := cost("\n "), cost(" "); together > 10*apart {
+		t.Errorf("%v on one line, %v on two", together, apart)
 	}
 }

@@ -174,6 +174,7 @@ func TestMistakesThatOnlyTheParserSees(t *testing.T) {
 	const s = "steps: [{run: x}]"
 	for _, m := range []mistake{
 		{job("needs: a"), "a}", "itself"},
+		{job("needs: [first, second]"), "first", "the jobs are a"},
 		{"jobs: {build: {" + s + "}, a: {" + s + ", needs: biuld}}", "biuld", `did you mean "build"`},
 		{"jobs: {a: {" + s + ", needs: b}, b: {" + s + ", needs: c}, c: {" + s + ", needs: a}}", "a}", "c needs a needs b needs c"},
 		{job("matrix: {a: [1, 2], exclude: [{b: 1}]}"), "b:", "no axis"},
