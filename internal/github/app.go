@@ -87,16 +87,6 @@ func (a *App) Source(ctx context.Context, r Repository) (cloneURL, token string,
 // CloneURL returns a repository's address, without credentials.
 func (a *App) CloneURL(r Repository) string { return a.web + "/" + r.FullName + ".git" }
 
-// Verify asks GitHub whether it knows this App by this key, and returns the App's name.
-func (a *App) Verify(ctx context.Context) (string, error) {
-	client, err := a.asApp()
-	if err != nil {
-		return "", err
-	}
-	app, _, err := client.Apps.Get(ctx, "")
-	return app.GetName(), explainJWT(err)
-}
-
 // Forget drops a repository's tokens, after GitHub may have refused one.
 func (a *App) Forget(r Repository) {
 	a.mu.Lock()

@@ -30,7 +30,7 @@ func appOf(t *testing.T, hub *fakegithub.Server) *App {
 
 func TestTokensAreReusedAndKeptApart(t *testing.T) {
 	hub, app, repo := newApp(t)
-	must.Equal(t, "name", must.Get(app.Verify(t.Context())), "Firebreak")
+	must.Equal(t, "name", must.Get(app.Registration(t.Context())).Name, "Firebreak")
 	for range 3 {
 		_, _, err := app.Source(t.Context(), repo)
 		must.Do(t, err)
@@ -44,7 +44,7 @@ func TestTokensAreReusedAndKeptApart(t *testing.T) {
 	_, err := app.FindCheck(t.Context(), repo, Check{HeadSHA: "abc"})
 	must.Fail(t, err, "lacks checks")
 	app.id++
-	_, err = app.Verify(t.Context())
+	_, err = app.Registration(t.Context())
 	must.Fail(t, err, "check github.app_id")
 }
 
@@ -56,7 +56,7 @@ func TestCredentialsDoNotFollowARedirect(t *testing.T) {
 	hub.SetFault(func(*http.Request) fakegithub.Fault {
 		return fakegithub.Fault{Status: http.StatusTemporaryRedirect, Header: http.Header{"Location": {elsewhere.URL}}}
 	})
-	_, err := app.Verify(t.Context())
+	_, err := app.Registration(t.Context())
 	must.Fail(t, err, "refusing a redirect")
 	must.Equal(t, "reached", reached.Load(), false)
 }
@@ -103,7 +103,7 @@ func TestTheLastOfThePrimaryLimitStartsAHold(t *testing.T) {
 	hub.SetFault(func(*http.Request) fakegithub.Fault {
 		return fakegithub.Fault{Status: http.StatusOK, Header: spent, Body: "{}"}
 	})
-	must.Get(app.Verify(t.Context()))
+	must.Get(app.Registration(t.Context()))
 	must.Equal(t, "the hold", app.Holds.Left(theApp).Round(time.Minute), 10*time.Minute)
 }
 
@@ -113,14 +113,14 @@ func TestTheTransportNeitherHangsNorSleeps(t *testing.T) {
 	hub.SetFault(func(*http.Request) fakegithub.Fault {
 		return fakegithub.Fault{Status: http.StatusServiceUnavailable, Header: http.Header{"Retry-After": {"3600"}}}
 	})
-	_, err := app.Verify(t.Context())
+	_, err := app.Registration(t.Context())
 	must.Fail(t, err, "503")
 	must.Equal(t, "requests", len(hub.Requests()), 1)
 
 	silent := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
 	defer silent.Close()
 	app.api, app.http = must.Get(url.Parse(silent.URL+"/")), newTransport(time.Millisecond)
-	_, err = app.Verify(t.Context())
+	_, err = app.Registration(t.Context())
 	must.Fail(t, err, "Timeout")
 }
 
@@ -129,7 +129,7 @@ func TestAWrongClockIsNamed(t *testing.T) {
 	hub.SetFault(func(*http.Request) fakegithub.Fault {
 		return fakegithub.Fault{Status: http.StatusUnauthorized, Header: http.Header{"Date": {time.Now().Add(time.Hour).UTC().Format(http.TimeFormat)}}}
 	})
-	_, err := app.Verify(t.Context())
+	_, err := app.Registration(t.Context())
 	must.Fail(t, err, "this host's clock is")
 }
 
@@ -148,7 +148,7 @@ func TestRateLimits(t *testing.T) {
 	} {
 		hub.SetFault(func(*http.Request) fakegithub.Fault { return c.fault })
 		app.Holds.Restore(theApp, time.Time{})
-		_, err := app.Verify(t.Context())
+		_, err := app.Registration(t.Context())
 		var limited RateLimited
 		errors.As(err, &limited)
 		must.Equal(t, name, limited.Wait.Round(time.Minute), c.wait)

@@ -14,7 +14,7 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 )
 
-var installed = map[string]string{"contents": "read", "checks": "write", "metadata": "read", "pull_requests": "read"}
+var installed = map[string]string{"contents": "read", "checks": "write", "merge_queues": "read", "metadata": "read", "pull_requests": "read"}
 
 // Access is the state of the App's installation on a repository. Its value is the status that a request for a token gets.
 type Access int
@@ -67,7 +67,7 @@ func (s *Server) checkJWT(r *http.Request) error {
 func (s *Server) getApp(r *http.Request, _ []byte) (int, json.RawMessage, error) {
 	const times = `"created_at":"2026-01-01T00:00:00Z","updated_at":"2026-01-01T00:00:00Z"`
 	return http.StatusOK, fmt.Appendf(nil, `{"id":%d,"node_id":"A","name":"Firebreak","description":null,"external_url":%q,"html_url":%[2]q,%s,
-		"owner":{"id":1,"node_id":"E","name":"Acme","slug":"acme","html_url":%[2]q,"avatar_url":%[2]q,%[3]s},"permissions":%s,"events":["pull_request"]}`,
+		"owner":{"id":1,"node_id":"E","name":"Acme","slug":"acme","html_url":%[2]q,"avatar_url":%[2]q,%[3]s},"permissions":%s,"events":["check_run","check_suite","merge_group","pull_request","push"]}`,
 		AppID, s.URL, times, encode(installed)), s.checkJWT(r)
 }
 
