@@ -12,7 +12,7 @@ OPENAPI := .cache/openapi-$(OPENAPI_VERSION)/api.github.com.json
 FUZZ_TIME ?= 100000x
 
 .NOTPARALLEL:
-.PHONY: build install demo test test-full lint unit fuzz test-programs test-packages clean
+.PHONY: build install demo test test-full lint unit bench fuzz test-programs test-packages clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -26,6 +26,7 @@ demo: build
 	$(BUILD) -o .cache/demo ./scripts/demo
 	@$(ROOT) .cache/demo bin/firebreak
 
+test: UNIT_FLAGS := -short
 test: test-packages lint unit test-programs
 	@scripts/vm-tests.sh -test.short
 
@@ -38,7 +39,10 @@ lint: $(LINT)
 
 unit: $(OPENAPI)
 	@$(ROOT) true # asks for a password once, before the packages run side by side
-	FIREBREAK_OPENAPI=$(abspath $(OPENAPI)) RAPID_SEED=1 go test -race -count=1 -exec $(ROOT) ./...
+	FIREBREAK_OPENAPI=$(abspath $(OPENAPI)) RAPID_SEED=1 go test $(UNIT_FLAGS) -race -count=1 -timeout=30m -exec $(ROOT) ./...
+
+bench:
+	go test -run '^$$' -bench Deliveries -benchtime 30000x -timeout=30m -exec $(ROOT) ./jobs
 
 fuzz:
 	scripts/fuzz.sh $(FUZZ_TIME)

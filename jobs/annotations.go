@@ -21,6 +21,11 @@ func (s *Service) annotationsOf(ctx context.Context, job store.Job) (list []anno
 	if job.State != store.Completed || job.Attempt == 0 {
 		return list
 	}
+	return s.findAnnotations(ctx, job)
+}
+
+// findAnnotations reads an ended attempt's log once. A large one takes seconds, so that is done before the Check's turn in the outbox.
+func (s *Service) findAnnotations(ctx context.Context, job store.Job) (list []annotate.Annotation) {
 	dir := joblog.Of(s.config.StateDir, job.ID, job.Attempt)
 	kept := string(dir) + "/annotations.json"
 	if data, err := os.ReadFile(kept); err == nil && json.Unmarshal(data, &list) == nil {
@@ -39,7 +44,6 @@ func (s *Service) annotationsOf(ctx context.Context, job store.Job) (list []anno
 		}
 	}
 	list, _ = annotate.Collect(readers[0], readers[1], files)
-	// This only saves reading the log again.
 	if data, err := json.Marshal(list); err == nil {
 		_ = os.WriteFile(kept, data, 0o600)
 	}

@@ -151,7 +151,9 @@ func (s *Service) finish(ctx context.Context, l store.Lease, outcome event.Outco
 	if err != nil {
 		return err
 	}
-	if err = s.store.Finish(ctx, l, s.seal(a, outcome)); err == nil || errors.Is(err, store.ErrStale) {
+	outcome = s.seal(a, outcome)
+	s.findAnnotations(ctx, a.job)
+	if err = s.store.Finish(ctx, l, outcome); err == nil || errors.Is(err, store.ErrStale) {
 		s.attempts.Delete(l)
 	}
 	return err

@@ -25,6 +25,7 @@ if [ "$1" = test ]; then
 	need mksh "/usr/lib/$(uname -m)-linux-musl/bin/mksh"
 	need curl curl
 	need npm npm
+	need python3-pip pip3
 fi
 
 [ -n "$missing" ] || exit 0

@@ -33,10 +33,14 @@ func Serve(ctx context.Context, c *config.Config, logger *logrus.Entry) error {
 	}
 	progress := logger.Writer()
 	defer progress.Close()
-	host, err := openHost(ctx, c, logger, progress)
+	host, err := machine.Open(ctx, c, progress, func(warning string) { logger.Warn(warning) })
+	if err == nil {
+		err = CheckEmulation(host)
+	}
 	if err != nil {
 		return err
 	}
+	host.KeepFree += c.Limits.RecordSize()
 	lock, err := filelock.Try(lockFile(c))
 	if errors.Is(err, filelock.ErrHeld) {
 		return fmt.Errorf("another daemon is using %s; stop it, or give this one its own state_dir", c.StateDir)
@@ -102,25 +106,6 @@ func CheckEmulation(host *machine.Host) error {
 		return errors.New("this host offers only software emulation, which is no security boundary; use a host with KVM, or for a trial set vm.allow_emulation: true")
 	}
 	return nil
-}
-
-func openHost(ctx context.Context, c *config.Config, logger *logrus.Entry, progress io.Writer) (*machine.Host, error) {
-	host, err := machine.NewHost(ctx, c, progress)
-	if err != nil {
-		return nil, err
-	}
-	host.KeepFree += c.Limits.RecordSize()
-	for _, warning := range host.Backend.Warnings {
-		logger.Warn(warning)
-	}
-	removed, err := machine.Sweep()
-	for _, id := range removed {
-		logger.WithField("vm", id).Info("removed a VM whose process had died")
-	}
-	if err != nil {
-		logger.WithError(err).Error("an abandoned VM could not be removed")
-	}
-	return host, CheckEmulation(host)
 }
 
 func routes(hook http.Handler, db *store.Store) http.Handler {

@@ -179,7 +179,7 @@ func TestB11DaemonKilledMidJob(t *testing.T) {
 	<-s.daemon.done
 
 	s.start()
-	must.Contain(t, s.daemon.stderr.String(), "removed a VM whose process had died")
+	must.Contain(t, s.daemon.stderr.String(), "removed VM", "whose process had died")
 	for _, item := range abandoned {
 		// The new daemon's first VM may have the same uid, and a namespace of the same number.
 		if strings.HasPrefix(item, "cgroup") || strings.HasPrefix(item, "process") || strings.Contains(item, s.stateDir) {

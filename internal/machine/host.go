@@ -59,6 +59,25 @@ func NewHost(ctx context.Context, c *config.Config, progress io.Writer) (*Host, 
 	return h, errors.Join(os.MkdirAll(IntentDir, 0o700), os.MkdirAll(h.vmsDir(), 0o700), rootonly.Check(IntentDir, h.vmsDir()))
 }
 
+// Open is NewHost for a process that goes on to run jobs. It removes what dead ones have left, and tells warn of all that is amiss.
+func Open(ctx context.Context, c *config.Config, progress io.Writer, warn func(string)) (*Host, error) {
+	h, err := NewHost(ctx, c, progress)
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range h.Backend.Warnings {
+		warn(warning)
+	}
+	removed, err := Sweep()
+	for _, id := range removed {
+		warn("removed VM " + id + ", whose process had died")
+	}
+	if err != nil {
+		warn("an abandoned VM could not be removed: " + err.Error())
+	}
+	return h, nil
+}
+
 // CheckRoot fails for any other user.
 func CheckRoot() error {
 	if os.Geteuid() != 0 {

@@ -25,7 +25,7 @@ func (j *Job) forPython(p *project, c clients) error {
 	pyproject := readSettings(p.read("pyproject.toml"))
 	version := cmp.Or(capture(`(?m)^\s*(3\.\d{1,2})\b`, p.read(".python-version")), capture(`python_version\s*=\s*"(3\.\d{1,2})"`, p.read("Pipfile")))
 	if version == "" {
-		version = j.pick(cmp.Or(pyproject.text("project.requires-python"), pyproject.text("tool.poetry.dependencies.python")), pythonSeries...)
+		version = j.pick(cmp.Or(pyproject["project.requires-python"], pyproject["tool.poetry.dependencies.python"]), pythonSeries...)
 	}
 	j.Image = "python:" + version
 

@@ -34,7 +34,7 @@ func (j *Job) forRust(p *project, _ clients) error {
 // rustToolchain sets the image, and returns how to start cargo in it.
 func (j *Job) rustToolchain(p *project) string {
 	text := p.read(p.first("rust-toolchain", "rust-toolchain.toml"))
-	channel := cmp.Or(readSettings(text).text("toolchain.channel"), capture(`^\s*([\w.-]+)\s*$`, text))
+	channel := cmp.Or(readSettings(text)["toolchain.channel"], capture(`^\s*([\w.-]+)\s*$`, text))
 	j.Image = "rust:" + cmp.Or(capture(`^(1\.\d{1,3}(?:\.\d{1,2})?)(?:$|-)`, channel), "1")
 	switch {
 	case text == "":
@@ -56,7 +56,7 @@ func hasCrates(p *project, lock string) bool {
 	for _, name := range slices.Concat(p.glob("Cargo.toml"), p.glob("*/Cargo.toml"), p.glob("*/*/Cargo.toml")) {
 		manifest := readSettings(p.read(name))
 		for _, key := range manifest.keys(`((?:.*[.-])?dependencies\.[^.\n]+)(?:\.version|\.git)?`) {
-			if _, local := manifest[key+".path"]; !local && !matches(`[{,](path|workspace)=`, manifest[key]) {
+			if manifest[key+".path"] == "" && manifest[key+".workspace"] == "" {
 				return true
 			}
 		}
@@ -102,8 +102,8 @@ func (j *Job) allowCargo(lock string, project settings) {
 // replacement returns a source that cargo's settings replace, and the index that stands in for it.
 func replacement(config settings) (source, index string) {
 	for _, source := range config.keys(`source\.([\w-]+)\.replace-with`) {
-		with := config.text("source." + source + ".replace-with")
-		if index := cmp.Or(config.text("source."+with+".registry"), config.text("registries."+with+".index")); index != "" {
+		with := config["source."+source+".replace-with"]
+		if index := cmp.Or(config["source."+with+".registry"], config["registries."+with+".index"]); index != "" {
 			return source, index
 		}
 	}
@@ -129,7 +129,7 @@ func cargoDownloads(home string) map[string]string {
 func defaultIndex(downloads map[string]string, user settings) string {
 	var configured, others []string
 	for _, key := range user.keys(`((?:source|registries)\..*\.(?:registry|index))`) {
-		u, _, _ := parseAddress(user.text(key))
+		u, _, _ := parseAddress(user[key])
 		configured = append(configured, u.Hostname())
 	}
 	for host := range downloads {
