@@ -101,8 +101,9 @@ func benchDeliveries(b *testing.B, depth int) (perSecond float64) {
 func queue(b *testing.B, s *site, repo *fakegithub.Repository, sha string, count int) {
 	jobs := make([]store.Job, count)
 	trigger := store.Trigger{Commit: store.Commit{RepositoryID: repo.ID, HeadSHA: sha}, Installation: repo.Installation, Repository: repo.FullName, Trust: store.Trusted}
+	planned := decideOn(job("wait"), job("wait"))[0]
 	for i := range jobs {
-		jobs[i] = decideOn(job("wait"), job("wait"))[0]
+		jobs[i] = planned
 		jobs[i].Trigger, jobs[i].Name = trigger, fmt.Sprint("job ", i)
 	}
 	must.Get(s.store.Revise(b.Context(), trigger.Commit, store.QueueLimits{Repository: count, Author: count}, func([]store.Job) store.Revision { return store.Revision{Add: jobs} }))

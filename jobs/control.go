@@ -110,8 +110,7 @@ func (s *Service) source(ctx context.Context, l store.Lease, w io.Writer) error 
 	if err != nil {
 		return err
 	}
-	job := a.job
-	return s.mirrors.Of(job.RepositoryID).Pack(ctx, source.Want{Commit: job.HeadSHA, Merge: job.Plan.Merge, Depth: job.Plan.Work.Checkout.Depth}, w)
+	return s.mirrors.Of(a.job.RepositoryID).Pack(ctx, source.WantOf(a.job.HeadSHA, a.job.Plan.Spec), w)
 }
 
 func (s *Service) events(ctx context.Context, l store.Lease, events ...event.Event) error {

@@ -11,7 +11,6 @@ package jobs
 import (
 	"context"
 	"log/slog"
-	"path/filepath"
 	"sync"
 	"time"
 
@@ -50,7 +49,7 @@ type Service struct {
 func NewService(c *config.Config, s *store.Store, app *github.App, log *logrus.Entry) *Service {
 	return &Service{
 		config: c, store: s, github: app, log: log, progressEvery: 10 * time.Second,
-		mirrors: &source.Mirrors{Dir: filepath.Join(c.StateDir, "mirrors"), UID: c.VM.FirstUID, Limit: c.Limits.Source, KeepFree: c.Limits.FreeDisk},
+		mirrors: source.MirrorsOf(c),
 	}
 }
 

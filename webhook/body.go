@@ -13,7 +13,9 @@ import (
 
 const (
 	// smallBody is far above an ordinary delivery, which has about 25 KiB.
-	smallBody = 256 << 10
+	smallBody   = 256 << 10
+	usualBody   = 64 << 10
+	spareBodies = 64
 	// GitHub itself gives up after 10 seconds, and GitHub Enterprise Server after 30.
 	deliveryTimeout = 30 * time.Second
 )
@@ -26,10 +28,12 @@ const (
 type bodies struct {
 	max          int64
 	small, large *semaphore.Weighted
+	// spare holds mappings of usualBody, which ordinary deliveries take turns with.
+	spare chan []byte
 }
 
 func newBodies(maxBody, memory int64) *bodies {
-	return &bodies{maxBody, semaphore.NewWeighted(memory / 4), semaphore.NewWeighted(memory - memory/4)}
+	return &bodies{maxBody, semaphore.NewWeighted(memory / 4), semaphore.NewWeighted(memory - memory/4), make(chan []byte, spareBodies)}
 }
 
 var errBusy = refusal{http.StatusServiceUnavailable, "too many deliveries are being read (limits.delivery_memory); redeliver this one later"}
@@ -50,11 +54,14 @@ func (b *bodies) read(w http.ResponseWriter, r *http.Request) (body []byte, rele
 			return nil, nil, errBusy
 		}
 	}
-	// Mapped memory is taken as it is touched and given back at once. On the
-	// heap, refused bodies would pile up as garbage beyond the budget.
-	buf, err := unix.Mmap(-1, 0, int(size)+1, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	mapping, err := b.allocate(int(size) + 1)
+	if err != nil {
+		lane.Release(held)
+		return nil, nil, errBusy
+	}
+	buf := mapping[:size+1]
 	release = func() {
-		_ = unix.Munmap(buf)
+		b.free(mapping)
 		lane.Release(held)
 	}
 	var n int64
@@ -76,4 +83,28 @@ func (b *bodies) read(w http.ResponseWriter, r *http.Request) (body []byte, rele
 		return nil, nil, tooLarge(b.max)
 	}
 	return nil, nil, refusal{http.StatusBadRequest, "the body did not arrive whole; redeliver it"}
+}
+
+// allocate maps memory, which is taken as it is touched and given back at once.
+// On the heap, refused bodies would pile up as garbage beyond the budget.
+func (b *bodies) allocate(size int) ([]byte, error) {
+	if size <= usualBody {
+		select {
+		case mapping := <-b.spare:
+			return mapping, nil
+		default:
+		}
+	}
+	return unix.Mmap(-1, 0, max(size, usualBody), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+}
+
+func (b *bodies) free(mapping []byte) {
+	if len(mapping) == usualBody {
+		select {
+		case b.spare <- mapping:
+			return
+		default:
+		}
+	}
+	_ = unix.Munmap(mapping)
 }

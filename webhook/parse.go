@@ -2,12 +2,14 @@ package webhook
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // The payload is decoded into these few fields. go-github's full types fail on
@@ -81,9 +83,10 @@ var readers = map[string]func(*envelope, *Event) (lacks string){
 func Parse(name string, payload []byte) (Event, error) {
 	var e envelope
 	read, known := readers[name]
-	err := json.Unmarshal(payload, &e)
+	// This decoder reads a payload once, where the standard one reads it twice. People's text in it need not be valid.
+	err := json.Unmarshal(payload, &e, jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
 	// An unknown event may use one of these field names for something else.
-	if mismatch := new(json.UnmarshalTypeError); err != nil && (known || !errors.As(err, &mismatch) || mismatch.Field == "") {
+	if mismatch := new(json.SemanticError); err != nil && (known || !errors.As(err, &mismatch) || mismatch.JSONPointer == "") {
 		return Event{}, fmt.Errorf("the payload is not the JSON of a %s event: %w", name, err)
 	}
 	event := Event{Action: e.Action, Installation: e.Installation.ID, Repository: e.Repository, Sender: e.Sender}

@@ -25,7 +25,7 @@ const (
 	sha     = "0123456789abcdef0123456789abcdef01234567"
 	opened  = `{"action":"opened","installation":{"id":3800000000000000001},
 		"repository":{"id":5,"full_name":"acme/app","default_branch":"main","custom_properties":{"teams":["a","b"]}},
-		"pull_request":{"number":3,"title":"a+b & 100%","head":{"sha":"` + sha + `","ref":"x","repo":{"id":6}},"base":{"ref":"main"}}}`
+		"pull_request":{"number":3,"title":"a+b & 100% \ud83d","head":{"sha":"` + sha + `","ref":"x","repo":{"id":6}},"base":{"ref":"main"}}}`
 )
 
 func sign(key, body string) string {

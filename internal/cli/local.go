@@ -132,19 +132,5 @@ func (f *localFlags) sayArtifacts(c *event.Collected) {
 
 // openHost checks the host, passes on its warnings, and removes what dead processes left.
 func openHost(ctx context.Context, c *config.Config) (*machine.Host, error) {
-	host, err := machine.NewHost(ctx, c, os.Stderr)
-	if err != nil {
-		return nil, err
-	}
-	for _, warning := range host.Backend.Warnings {
-		say("warning: %s", warning)
-	}
-	removed, err := machine.Sweep()
-	for _, id := range removed {
-		say("removed VM %s, whose process had died", id)
-	}
-	if err != nil {
-		say("warning: an abandoned VM could not be removed: %v", err)
-	}
-	return host, nil
+	return machine.Open(ctx, c, os.Stderr, func(warning string) { say("warning: %s", warning) })
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -101,9 +100,9 @@ func (f *replayFlags) prepare(ctx context.Context, id string) (local localJob, e
 }
 
 func mirroredSource(ctx context.Context, c *config.Config, job store.Job) (machine.Source, error) {
-	mirrors := &source.Mirrors{Dir: filepath.Join(c.StateDir, "mirrors"), UID: c.VM.FirstUID, Limit: c.Limits.Source}
+	mirrors := source.MirrorsOf(c)
 	mirror := mirrors.Of(job.RepositoryID)
-	want := source.Want{Commit: job.HeadSHA, Merge: job.Plan.Merge, Depth: job.Plan.Work.Checkout.Depth}
+	want := source.WantOf(job.HeadSHA, job.Plan.Spec)
 	for _, commit := range []string{want.Commit, want.Merge} {
 		if commit != "" && !mirror.Has(ctx, commit) {
 			return machine.Source{}, fmt.Errorf("the mirror in %s no longer has commit %.12s; check it out yourself, and use `firebreak run`", mirrors.Dir, commit)

@@ -112,9 +112,12 @@ type Limits struct {
 	FreeDisk                 units.Size
 }
 
-// RecordSize is the most that one job's log, console, artifacts and events can take on the host's disk.
+// JUnitLimit bounds a job's JUnit files. It is small, because control parses them.
+const JUnitLimit = 16 * units.MiB
+
+// RecordSize is the most that one job's log, console, collected files and events can take on the host's disk.
 func (l Limits) RecordSize() units.Size {
-	return l.Log + l.Console + l.Artifacts + units.Size(l.NetworkEvents)*units.KiB
+	return l.Log + l.Console + l.Artifacts + JUnitLimit + units.Size(l.NetworkEvents)*units.KiB
 }
 
 // Default returns the configuration that an empty file gives.

@@ -116,6 +116,8 @@ func (r *Report) verdictPart(waiting string) string {
 		return "The runner failed, so this result says nothing about the code.\n\n" + text.Block(text.Head(r.Message, 4<<10), 8<<10)
 	case r.Cause == event.CauseJobFile:
 		return "Nothing ran, because of the job file:\n\n" + text.Block(text.Head(r.Message, 7<<10), 8<<10)
+	case strings.Contains(r.Message, "\n"):
+		return text.Block(text.Head(r.Message, 4<<10), 8<<10)
 	case r.Message != "":
 		return text.Code(text.Head(text.Line(r.Message), 2048)) + "\n"
 	default:

@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/osthread"
 	"github.com/firebreak-ci/firebreak/internal/units"
@@ -47,6 +48,11 @@ type Mirrors struct {
 	Limit, KeepFree units.Size
 
 	locks sync.Map // repository id to *sync.Mutex
+}
+
+// MirrorsOf returns the daemon's mirrors.
+func MirrorsOf(c *config.Config) *Mirrors {
+	return &Mirrors{Dir: filepath.Join(c.StateDir, "mirrors"), UID: c.VM.FirstUID, Limit: c.Limits.Source, KeepFree: c.Limits.FreeDisk}
 }
 
 // Mirror is one repository's objects.
@@ -245,7 +251,7 @@ func (m Mirror) git(ctx context.Context, c call, stdout io.Writer) error {
 	if c.maxFile > 0 {
 		limits = append(limits, fmt.Sprintf("--fsize=%d", c.maxFile))
 	}
-	cmd := exec.CommandContext(ctx, "prlimit", slices.Concat(limits, []string{"git"}, inert, c.args)...)
+	cmd := exec.CommandContext(ctx, "prlimit", slices.Concat(limits, []string{"nice", "-n15", "git"}, inert, c.args)...)
 	cmd.Dir, cmd.Stdin = m.dir, strings.NewReader(c.stdin)
 	cmd.Env = []string{
 		"GIT_DIR=.", "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=/dev/null", "GIT_TERMINAL_PROMPT=0", "GIT_NO_REPLACE_OBJECTS=1",
@@ -259,7 +265,8 @@ func (m Mirror) git(ctx context.Context, c call, stdout io.Writer) error {
 			cmd.Env = append(cmd.Env, name+"="+value)
 		}
 	}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	// Git yields to the daemon, which must acknowledge deliveries in time. In a session of its own it would get a full share however nice it is.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	if os.Geteuid() != 0 {
 		return runGit(cmd, c.args[0], stdout, cmd.Run)
@@ -272,6 +279,9 @@ func (m Mirror) git(ctx context.Context, c call, stdout io.Writer) error {
 		return osthread.InNew(osthread.Mount, func() error {
 			if err := unix.Mount(m.dir, mountPoint, "", unix.MS_BIND, ""); err != nil {
 				return fmt.Errorf("show the mirror at %s: %w", mountPoint, err)
+			}
+			if err := unix.Mount(os.DevNull, "/dev/tty", "", unix.MS_BIND, ""); err != nil && !errors.Is(err, unix.ENOENT) {
+				return fmt.Errorf("hide the terminal from git: %w", err)
 			}
 			return cmd.Run()
 		})

@@ -31,6 +31,11 @@ type Want struct {
 	Depth int
 }
 
+// WantOf returns what a job of this commit needs.
+func WantOf(commit string, spec jobfile.Spec) Want {
+	return Want{Commit: commit, Merge: spec.Merge, Depth: spec.Work.Checkout.Depth}
+}
+
 // Pack writes the objects that are wanted, and nothing else that the mirror holds.
 // For a merge or a depth, the mirror must have the whole history of each commit.
 func (m Mirror) Pack(ctx context.Context, want Want, w io.Writer) error {

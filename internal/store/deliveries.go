@@ -55,18 +55,40 @@ func (s *Store) AddDelivery(ctx context.Context, d Delivery, handling Handling) 
 		a.packed = sql.Null[[]byte]{V: block[:n], Valid: true}
 	}
 	s.arrivalsMu.Lock()
-	s.arrivals = append(s.arrivals, a)
-	s.arrivalsMu.Unlock()
-	select {
-	case <-a.done:
-	case s.committing <- struct{}{}:
-		s.commitArrivals(context.WithoutCancel(ctx))
-		<-s.committing
+	if s.arrivals = append(s.arrivals, a); !s.committing {
+		s.committing = true
+		go s.commitArrivals(context.WithoutCancel(ctx))
 	}
+	s.arrivalsMu.Unlock()
+	<-a.done
 	return a.isNew, a.err
 }
 
+// commitArrivals commits group after group, until none is waiting.
 func (s *Store) commitArrivals(ctx context.Context) {
+	for more := true; more; {
+		s.commitGroup(ctx)
+		s.arrivalsMu.Lock()
+		more = len(s.arrivals) > 0
+		s.committing = more
+		s.arrivalsMu.Unlock()
+	}
+}
+
+// checkpointEvery is in deliveries. SQLite would otherwise copy all of its log in one commit, while deliveries wait.
+const checkpointEvery = 200
+
+func (s *Store) checkpoint(ctx context.Context, deliveries int) {
+	if s.uncheckpointed += deliveries; s.uncheckpointed >= checkpointEvery && s.checkpointing.TryLock() {
+		s.uncheckpointed = 0
+		go func() {
+			defer s.checkpointing.Unlock()
+			_, _ = s.reader.ExecContext(ctx, `PRAGMA wal_checkpoint(PASSIVE)`)
+		}()
+	}
+}
+
+func (s *Store) commitGroup(ctx context.Context) {
 	var group []*arrival
 	take := func() {
 		s.arrivalsMu.Lock()
@@ -84,6 +106,7 @@ func (s *Store) commitArrivals(ctx context.Context) {
 		a.isNew, a.err = a.isNew && err == nil, err
 		close(a.done)
 	}
+	s.checkpoint(ctx, len(group))
 }
 
 func (s *Store) insertArrivals(ctx context.Context, tx *sql.Tx, group []*arrival) error {

@@ -45,8 +45,10 @@ type Store struct {
 
 	arrivalsMu sync.Mutex
 	arrivals   []*arrival
-	// committing is held by whoever commits the arrivals.
-	committing chan struct{}
+	committing bool
+	// uncheckpointed belongs to whoever is committing.
+	uncheckpointed int
+	checkpointing  sync.Mutex
 }
 
 // Create opens the database in dir, making or upgrading it as needed. It is for the daemon.
@@ -76,7 +78,7 @@ func Open(ctx context.Context, dir string) (*Store, error) {
 func open(ctx context.Context, dir string, upgrade bool) (*Store, error) {
 	dsn := url.URL{Scheme: "file", Path: filepath.Join(dir, fileName), RawQuery: url.Values{
 		"_txlock": {"immediate"},
-		"_pragma": {"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)", "foreign_keys(ON)", "journal_size_limit(16777216)"},
+		"_pragma": {"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)", "foreign_keys(ON)", "wal_autocheckpoint(8000)", "journal_size_limit(67108864)"},
 	}.Encode()}
 	db, err := sql.Open("sqlite", dsn.String())
 	if err != nil {
@@ -92,7 +94,7 @@ func open(ctx context.Context, dir string, upgrade bool) (*Store, error) {
 	db.SetMaxOpenConns(1)
 	s := &Store{
 		db: db, reader: reader, now: time.Now,
-		queueChanged: make(chan struct{}, 1), outboxChanged: make(chan struct{}, 1), committing: make(chan struct{}, 1),
+		queueChanged: make(chan struct{}, 1), outboxChanged: make(chan struct{}, 1),
 	}
 	if err = s.migrate(ctx, upgrade); err == nil {
 		s.tasks, err = river.NewClient(riversqlite.New(db), &river.Config{Logger: slog.New(slog.DiscardHandler)})

@@ -106,7 +106,8 @@ func (s *Server) serveGit(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "git needs the user x-access-token, and a token that can read this repository", http.StatusUnauthorized)
 		return
 	}
-	git, err := exec.LookPath("git")
+	// GitHub does its work on its own CPUs, so the stand-in takes only what the daemon leaves.
+	nice, err := exec.LookPath("nice")
 	body, readErr := io.ReadAll(r.Body)
 	if err != nil || readErr != nil {
 		http.Error(w, "cannot run git", http.StatusInternalServerError)
@@ -114,7 +115,7 @@ func (s *Server) serveGit(w http.ResponseWriter, r *http.Request) {
 	}
 	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil // CGI takes no chunks
 	backend := cgi.Handler{
-		Path: git, Args: []string{"http-backend"}, Stderr: io.Discard,
+		Path: nice, Args: []string{"-n15", "git", "http-backend"}, Stderr: io.Discard,
 		Env: []string{"GIT_PROJECT_ROOT=" + s.dir, "GIT_HTTP_EXPORT_ALL=1", "GIT_CONFIG_NOSYSTEM=1"},
 	}
 	backend.ServeHTTP(w, r)

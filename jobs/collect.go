@@ -10,14 +10,12 @@ import (
 	"io"
 	"slices"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/guest"
 	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
-
-// junitLimit is small, because control parses these files.
-const junitLimit = 16 * units.MiB
 
 // collectAll takes the job's files out of the VM. After an error the VM is of no more use.
 func (x *execution) collectAll(ctx context.Context) error {
@@ -26,7 +24,7 @@ func (x *execution) collectAll(ctx context.Context) error {
 		return nil
 	}
 	defer x.endPhase(event.PhaseCollect)
-	if err := x.collect(ctx, event.JUnit, work.JUnit, junitLimit); err != nil {
+	if err := x.collect(ctx, event.JUnit, work.JUnit, config.JUnitLimit); err != nil {
 		return err
 	}
 	return x.collect(ctx, event.Artifacts, work.Artifacts, x.blobLimit)
