@@ -109,6 +109,13 @@ func TestA18TrustRestsOnNothingThatTheAuthorControls(t *testing.T) {
 	}
 }
 
+func TestAStrangerCannotMarkATrustedCommitAsWaiting(t *testing.T) {
+	r := newRig(t, "approval: forks")
+	r.pushed("refs/heads/main", "", maintainer)
+	r.announce(pullRequest{Number: 1, HeadSHA: r.base, BaseBranch: "old"}, "opened")
+	r.expect(r.base, "test=success")
+}
+
 func TestFirstTimeEndsWithAMergedPullRequest(t *testing.T) {
 	r := newRig(t, "approval: first-time")
 	for number, merged := range []bool{false, true} {

@@ -226,19 +226,24 @@ func TestInstallationsSuspendedAndRemoved(t *testing.T) {
 	r.send("installation", r.repo.InstallationPayload("unsuspend"))
 	r.expect(pr.HeadSHA, "test=cancelled")
 
-	for event, c := range map[string]struct {
-		access fakegithub.Access
-		action string
-	}{"installation_repositories": {fakegithub.Removed, "removed"}, "installation": {fakegithub.Uninstalled, "deleted"}} {
+	for _, c := range []struct {
+		event, action string
+		access        fakegithub.Access
+	}{{"installation_repositories", "removed", fakegithub.Removed}, {"installation", "deleted", fakegithub.Uninstalled}} {
 		r.repo.SetAccess(fakegithub.Installed)
-		r.await(r.open(2, "wait", event), "in_progress")
+		pr = r.open(2, "wait")
+		r.await(pr, "in_progress")
 		r.repo.SetAccess(c.access)
-		r.send(event, r.repo.InstallationPayload(c.action))
+		r.send(c.event, r.repo.InstallationPayload(c.action))
 		must.Eventually(t, "the job to stop", func() bool { return r.lastJob().State == store.Completed })
 		must.Contain(t, r.lastJob().Outcome.Message, "lost its access")
 	}
-	r.repo.SetAccess(fakegithub.Uninstalled)
-	r.settle() // nothing is tried for ever
+	r.settle() // nothing is tried while the App is gone
+
+	r.repo.Installation++
+	r.repo.SetAccess(fakegithub.Installed)
+	r.open(3, "x")
+	r.expect(pr.HeadSHA, "test=cancelled")
 }
 
 func TestMistakeInTheJobFileShowsOnTheCheck(t *testing.T) {

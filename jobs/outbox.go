@@ -3,14 +3,12 @@ package jobs
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
-	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/github"
 	"github.com/firebreak-ci/firebreak/internal/store"
 )
@@ -20,8 +18,6 @@ const (
 	burst = 20
 	// outboxPoll is how soon a letter is sent that has only become due, or that another process has posted.
 	outboxPoll = 250 * time.Millisecond
-	// staleAfter is when GitHub gives up on a Check.
-	staleAfter = 14 * 24 * time.Hour
 )
 
 // sender writes the Checks of one installation, one request at a time as GitHub advises.
@@ -81,9 +77,11 @@ func (s *sender) drain(ctx context.Context) {
 			return
 		}
 		log := s.log.WithField("job", letter.Job).WithError(err)
-		if letter.Job != "" && (errors.Is(err, github.ErrUninstalled) || time.Since(letter.Changed) > staleAfter) {
-			log.Warn("the Check is given up")
-			err = s.store.Discard(ctx, letter)
+		if wait := inFlight(0); errors.As(err, &wait) {
+			err = s.store.Postpone(ctx, letter, time.Duration(wait))
+		} else if errors.Is(err, github.ErrUninstalled) {
+			log.Warn("the Check waits for the App to be installed again")
+			err = s.store.Park(ctx, letter)
 		} else {
 			log.Warn("the Check will be tried again")
 			err = s.store.Postpone(ctx, letter, store.Backoff(letter.Failures))
@@ -94,6 +92,11 @@ func (s *sender) drain(ctx context.Context) {
 	}
 }
 
+// inFlight is how much longer a write that has not arrived still might.
+type inFlight time.Duration
+
+func (inFlight) Error() string { return "an earlier write may still arrive" }
+
 // canSpare keeps half of the burst for what matters.
 func (s *sender) canSpare() bool { return s.budget.Tokens() >= burst/2 }
 
@@ -103,7 +106,7 @@ func (s *sender) spend() { s.budget.Reserve() }
 // send makes one write that brings a job's Check nearer to the job as it is now.
 func (s *sender) send(ctx context.Context, letter store.Letter) error {
 	job, err := s.store.Job(ctx, letter.Job)
-	if err == nil && job.Check.Unsure {
+	if err == nil && !job.Check.Unsure.IsZero() {
 		err = s.lookUp(ctx, &job)
 	}
 	if err != nil {
@@ -147,7 +150,9 @@ func (s *sender) send(ctx context.Context, letter store.Letter) error {
 
 // write notes beforehand each request that would do harm if it were repeated: a creation, or one that adds annotations.
 func (s *sender) write(ctx context.Context, job *store.Job, check github.Check) (err error) {
-	if job.Check.Unsure = job.Check.ID == 0 || len(check.Output.Annotations) > 0; job.Check.Unsure {
+	once := job.Check.ID == 0 || len(check.Output.Annotations) > 0
+	if once {
+		job.Check.Unsure = time.Now()
 		if err := s.store.SetCheck(ctx, job.ID, job.Check); err != nil {
 			return err
 		}
@@ -158,9 +163,11 @@ func (s *sender) write(ctx context.Context, job *store.Job, check github.Check) 
 	} else {
 		known, err = s.github.UpdateCheck(ctx, onGitHub(job.Trigger), job.Check.ID, check)
 	}
-	if err == nil {
-		job.Check.ID, job.Check.Unsure = known.ID, false
-		job.Check.Annotated += len(check.Output.Annotations)
+	switch job.Check.Unsure = (time.Time{}); {
+	case err == nil:
+		job.Check.ID, job.Check.Annotated = known.ID, job.Check.Annotated+len(check.Output.Annotations)
+	case once && github.HadNoEffect(err):
+		return errors.Join(err, s.store.SetCheck(ctx, job.ID, job.Check))
 	}
 	return err
 }
@@ -173,8 +180,15 @@ func (s *sender) lookUp(ctx context.Context, job *store.Job) (err error) {
 	} else {
 		known, err = s.github.GetCheck(ctx, onGitHub(job.Trigger), job.Check.ID)
 	}
-	job.Check.ID, job.Check.Annotated, job.Check.Unsure = known.ID, known.Output.Annotations, false
-	return err
+	if err != nil {
+		return err
+	}
+	arrived := known.ID != job.Check.ID || known.Output.Annotations != job.Check.Annotated
+	if left := s.landingTime - time.Since(job.Check.Unsure); !arrived && left > 0 {
+		return inFlight(left)
+	}
+	job.Check.ID, job.Check.Annotated, job.Check.Unsure = known.ID, known.Output.Annotations, time.Time{}
+	return nil
 }
 
 // checkName keeps a fork's run from covering a trusted one of the same commit, since GitHub shows only the newest Check of a name.
@@ -182,11 +196,12 @@ func (s *sender) checkName(ctx context.Context, job store.Job) (string, error) {
 	if job.Trust == store.Trusted {
 		return job.Name, nil
 	}
-	current, err := s.store.CurrentJobs(ctx, job.Commit)
-	if slices.ContainsFunc(current, func(j store.Job) bool {
-		return j.Name == job.Name && j.Trust == store.Trusted && !j.EndedBy(event.CauseFilter) && !j.EndedBy(event.CauseSuperseded)
-	}) {
-		return job.Name + " (untrusted)", err
+	switch twin, err := s.store.CurrentJob(ctx, job.Commit, job.Name, store.Trusted); {
+	case errors.Is(err, store.ErrNoJob):
+		return job.Name, nil
+	case err == nil && isTrustedRun(twin):
+		return job.Name + " (untrusted)", nil
+	default:
+		return job.Name, err
 	}
-	return job.Name, err
 }

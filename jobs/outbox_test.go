@@ -54,6 +54,21 @@ func TestCheckCompletesOnceThroughGitHubsFaults(t *testing.T) {
 	r.expect(pr.HeadSHA, "test=success")
 }
 
+func TestAWriteThatArrivesLateIsNotRepeated(t *testing.T) {
+	r := newStoppedRig(t, "")
+	r.landingTime = time.Hour
+	late := make(chan struct{})
+	r.failFirst(map[string][]fakegithub.Fault{"POST check-runs": {{Status: 429, Header: waitASecond}, {Late: late}}})
+	r.start()
+	pr := r.open(1, "x")
+	must.Eventually(t, "the look that finds nothing", func() bool { return strings.Contains(fmt.Sprint(r.hub.Requests()), pr.HeadSHA+"/check-runs") })
+	r.await(r.open(2, "x"), "completed")
+	close(late)
+	must.Eventually(t, "the Check", func() bool { return len(r.hub.Checks(pr.HeadSHA)) > 0 })
+	must.Do(t, r.store.Hurry(t.Context(), fakegithub.InstallationID))
+	r.expect(pr.HeadSHA, "test=success")
+}
+
 func TestRejectedReportStillCompletesTheCheck(t *testing.T) {
 	r := newRig(t, "")
 	pr := r.open(1, "wait", strings.Repeat("long ", 200))

@@ -17,8 +17,14 @@ func revise(planned, current []store.Job, again []string, g gate) store.Revision
 		r.consider(job)
 	}
 	if g.closed && slices.ContainsFunc(r.Add, runs) {
-		held := r.Add
-		r.Add = nil
+		// A stranger must not be able to put a waiting Check on a commit that has had its trusted runs.
+		held := slices.DeleteFunc(r.Add, func(j store.Job) bool {
+			twin, exists := r.find(j.Name, store.Trusted)
+			return exists && isTrustedRun(twin)
+		})
+		if r.Add = nil; !slices.ContainsFunc(held, runs) {
+			return r.Revision
+		}
 		for _, job := range g.instead(held, current) {
 			r.consider(job)
 		}
@@ -35,6 +41,10 @@ func revise(planned, current []store.Job, again []string, g gate) store.Revision
 }
 
 func runs(j store.Job) bool { return j.Outcome == nil }
+
+func isTrustedRun(j store.Job) bool {
+	return j.Trust == store.Trusted && !j.EndedBy(event.CauseFilter) && !j.EndedBy(event.CauseSuperseded)
+}
 
 type revision struct {
 	store.Revision

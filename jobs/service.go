@@ -37,7 +37,9 @@ type Service struct {
 
 	// progressEvery is the least time between two updates of a running job's Check.
 	progressEvery time.Duration
-	repositories  sync.Map // id to *repository
+	// landingTime is how long after it was sent a write can still take effect. GitHub ends a request after ten seconds.
+	landingTime  time.Duration
+	repositories sync.Map // id to *repository
 
 	attempts sync.Map // store.Lease to *attempt
 
@@ -48,7 +50,7 @@ type Service struct {
 // NewService returns a Service for the daemon that holds the state folder's lock.
 func NewService(c *config.Config, s *store.Store, app *github.App, log *logrus.Entry) *Service {
 	return &Service{
-		config: c, store: s, github: app, log: log, progressEvery: 10 * time.Second,
+		config: c, store: s, github: app, log: log, progressEvery: 10 * time.Second, landingTime: 15 * time.Second,
 		mirrors: source.MirrorsOf(c),
 	}
 }

@@ -56,6 +56,9 @@ func (s *Service) planDelivery(ctx context.Context, task *river.Job[store.PlanTa
 	}
 	p.log = s.log.WithFields(logrus.Fields{"delivery": d.GUID, "repository": e.Repository.FullName})
 	return p.run(ctx, task.JobRow, e.Repository.ID, func() error {
+		if err := s.store.Readdress(ctx, e.Repository.ID, e.Installation); err != nil {
+			return databaseError{err}
+		}
 		switch {
 		case e.PullRequest != nil:
 			return p.pullRequest(ctx, e)

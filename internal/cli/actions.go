@@ -22,14 +22,11 @@ func (v *jobsView) addActions(add addJobCommand) {
 }
 
 func (v *jobsView) retry(ctx context.Context, job store.Job) error {
-	current, err := v.db.CurrentJobs(ctx, job.Commit)
+	latest, err := v.db.CurrentJob(ctx, job.Commit, job.Name, job.Trust)
 	if err != nil {
 		return err
-	}
-	for _, latest := range current {
-		if latest.Name == job.Name && latest.Trust == job.Trust && latest.State != store.Completed {
-			return fmt.Errorf("this job is already %s, as %s; wait for it, or cancel it first", latest.State, latest.ID)
-		}
+	} else if latest.State != store.Completed {
+		return fmt.Errorf("this job is already %s, as %s; wait for it, or cancel it first", latest.State, latest.ID)
 	}
 	return v.command(ctx, store.Retry, job, "The daemon will plan "+job.ID+" again, as a new job.")
 }

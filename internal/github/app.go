@@ -52,6 +52,11 @@ var (
 // ErrRejected reports a request that GitHub will not take as it is, however often it is sent.
 var ErrRejected = errors.New("GitHub rejected the request")
 
+// HadNoEffect reports whether an error shows that the request was refused, as against its answer being lost.
+func HadNoEffect(err error) bool {
+	return errors.As(err, &RateLimited{}) || errors.Is(err, ErrNoAccess) || status(err)/100 == 4
+}
+
 type purpose int
 
 const (

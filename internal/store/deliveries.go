@@ -162,7 +162,8 @@ func (s *Store) SetReconciled(ctx context.Context, until time.Time) error {
 	return err
 }
 
-// Prune drops the payloads that are older than age and have been planned, and the heads that have no job left to cancel.
+// Prune drops the payloads that are older than age and have been planned, the heads
+// that have no job left to cancel, and the letters that have gone stale.
 func (s *Store) Prune(ctx context.Context, age time.Duration) error {
 	_, payloads := s.db.ExecContext(ctx, `
 		UPDATE deliveries SET payload = NULL WHERE payload IS NOT NULL AND received_at < ?
@@ -172,5 +173,6 @@ func (s *Store) Prune(ctx context.Context, age time.Duration) error {
 		DELETE FROM heads WHERE NOT EXISTS (SELECT 1 FROM jobs
 			WHERE current AND repository_id = heads.repository_id AND head_sha = heads.head_sha AND (state != 'completed' OR finished_at >= ?))`,
 		s.now().Add(-age).UnixMilli())
-	return errors.Join(payloads, heads)
+	_, letters := s.db.ExecContext(ctx, `DELETE FROM outbox WHERE last_due_at < ?`, s.now().Add(-staleAfter).UnixMilli())
+	return errors.Join(payloads, heads, letters)
 }

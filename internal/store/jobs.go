@@ -133,16 +133,16 @@ func (j Job) Notes() []string {
 var ErrNoJob = errors.New("no such job")
 
 const jobColumns = `id, origin, trigger_json, name, policy_hash, needs_json, plan_json, state, current, waits_for, attempt, faults,
-	outcome_json, cancel_json, created_at, started_at, finished_at, check_id, check_name, check_unsure, check_annotated`
+	outcome_json, cancel_json, created_at, started_at, finished_at, check_id, check_name, check_unsure_at, check_annotated`
 
 func scanJob(scan scanner) (j Job, err error) {
-	var created, started, finished sql.NullInt64
+	var created, started, finished, unsure sql.NullInt64
 	err = scan(&j.ID, &j.Origin, asJSON(&j.Trigger), &j.Name, &j.PolicyHash, asJSON(&j.Needs), asJSON(&j.Plan), &j.State, &j.Current, &j.WaitsFor, &j.Attempt, &j.Faults,
-		asJSON(&j.Outcome), asJSON(&j.Cancel), &created, &started, &finished, &j.Check.ID, &j.Check.Name, &j.Check.Unsure, &j.Check.Annotated)
+		asJSON(&j.Outcome), asJSON(&j.Cancel), &created, &started, &finished, &j.Check.ID, &j.Check.Name, &unsure, &j.Check.Annotated)
 	if errors.Is(err, sql.ErrNoRows) {
 		return j, ErrNoJob
 	}
-	j.Created, j.Started, j.Finished = timeOf(created), timeOf(started), timeOf(finished)
+	j.Created, j.Started, j.Finished, j.Check.Unsure = timeOf(created), timeOf(started), timeOf(finished), timeOf(unsure)
 	return j, err
 }
 
@@ -157,6 +157,12 @@ func (s *Store) Jobs(ctx context.Context, limit int) ([]Job, error) {
 		limit = -1
 	}
 	return query(ctx, s.reader, scanJob, `SELECT `+jobColumns+` FROM jobs ORDER BY seq DESC LIMIT ?`, limit)
+}
+
+// CurrentJob returns a commit's latest job of one name and trust.
+func (s *Store) CurrentJob(ctx context.Context, c Commit, name string, trust Trust) (Job, error) {
+	return scanJob(s.reader.QueryRowContext(ctx, `SELECT `+jobColumns+` FROM jobs WHERE current AND repository_id = ? AND head_sha = ? AND name = ? AND trust = ?`,
+		c.RepositoryID, c.HeadSHA, name, trust).Scan)
 }
 
 // CurrentJobs returns a commit's latest job of each name and trust, oldest first.

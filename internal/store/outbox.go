@@ -7,6 +7,9 @@ import (
 	"time"
 )
 
+// staleAfter is when GitHub gives up on a Check, and so how long a letter is kept.
+const staleAfter = 14 * 24 * time.Hour
+
 // Urgency orders an installation's outbox.
 type Urgency int
 
@@ -27,8 +30,8 @@ type Check struct {
 	// ID is 0 until the Check is known to exist.
 	ID   int64
 	Name string
-	// Unsure says that a write which must not be repeated may or may not have arrived.
-	Unsure bool
+	// Unsure, if set, is when a write began that must not be repeated, and that may or may not have arrived.
+	Unsure time.Time
 	// Annotated counts the annotations that the Check has.
 	Annotated int
 }
@@ -39,7 +42,6 @@ type Letter struct {
 	Job      string
 	Urgency  Urgency
 	Failures int
-	Changed  time.Time
 	revision int
 }
 
@@ -65,35 +67,37 @@ func (s *Store) OutboxChanged() <-chan struct{} { return s.outboxChanged }
 func (s *Store) Addressees(ctx context.Context) ([]int64, error) {
 	return query(ctx, s.reader, column[int64], `
 		WITH RECURSIVE found (id) AS (
-			SELECT min(installation_id) FROM outbox
+			SELECT min(installation_id) FROM outbox WHERE installation_id > 0
 			UNION ALL SELECT (SELECT min(installation_id) FROM outbox WHERE installation_id > id) FROM found WHERE id IS NOT NULL)
 		SELECT id FROM found WHERE id IS NOT NULL`)
 }
 
 // NextLetter returns an installation's most urgent letter that is due, down to least, or ErrNoJob.
 func (s *Store) NextLetter(ctx context.Context, installation int64, least Urgency) (l Letter, err error) {
-	var changed sql.NullInt64
 	err = s.reader.QueryRowContext(ctx, `
-		SELECT job_id, urgency, failures, last_due_at, revision FROM outbox WHERE installation_id = ? AND urgency <= ? AND due_at <= ?
-		ORDER BY urgency, due_at LIMIT 1`, installation, least, s.now().UnixMilli()).Scan(&l.Job, &l.Urgency, &l.Failures, &changed, &l.revision)
-	if l.Changed = timeOf(changed); errors.Is(err, sql.ErrNoRows) {
+		SELECT job_id, urgency, failures, revision FROM outbox WHERE installation_id = ? AND urgency <= ? AND due_at <= ?
+		ORDER BY urgency, due_at LIMIT 1`, installation, least, s.now().UnixMilli()).Scan(&l.Job, &l.Urgency, &l.Failures, &l.revision)
+	if errors.Is(err, sql.ErrNoRows) {
 		return l, ErrNoJob
 	}
 	return l, err
 }
 
-const setCheck = `UPDATE jobs SET check_id = ?, check_name = ?, check_unsure = ?, check_annotated = ? WHERE id = ?`
-
 // SetCheck records what is known of a job's Check.
 func (s *Store) SetCheck(ctx context.Context, id string, c Check) error {
-	_, err := s.db.ExecContext(ctx, setCheck, c.ID, c.Name, c.Unsure, c.Annotated, id)
+	return s.inTx(ctx, func(tx *sql.Tx) error { return setCheck(ctx, tx, id, c) })
+}
+
+func setCheck(ctx context.Context, tx *sql.Tx, id string, c Check) error {
+	_, err := tx.ExecContext(ctx, `UPDATE jobs SET check_id = ?, check_name = ?, check_unsure_at = ?, check_annotated = ? WHERE id = ?`,
+		c.ID, c.Name, sql.NullInt64{Int64: c.Unsure.UnixMilli(), Valid: !c.Unsure.IsZero()}, c.Annotated, id)
 	return err
 }
 
 // Sent is SetCheck after a letter has been dealt with. The letter stays if there is more to send, or if the job has changed meanwhile.
 func (s *Store) Sent(ctx context.Context, l Letter, c Check, more bool) error {
 	return s.inTx(ctx, func(tx *sql.Tx) error {
-		_, err := tx.ExecContext(ctx, setCheck, c.ID, c.Name, c.Unsure, c.Annotated, l.Job)
+		err := setCheck(ctx, tx, l.Job, c)
 		switch {
 		case err != nil:
 		case more:
@@ -107,10 +111,24 @@ func (s *Store) Sent(ctx context.Context, l Letter, c Check, more bool) error {
 	})
 }
 
-// Discard drops a letter that can never be sent.
-func (s *Store) Discard(ctx context.Context, l Letter) error {
-	_, err := s.db.ExecContext(ctx, `DELETE FROM outbox WHERE job_id = ?`, l.Job)
+// Park puts aside a letter whose installation is gone.
+func (s *Store) Park(ctx context.Context, l Letter) error {
+	_, err := s.db.ExecContext(ctx, `UPDATE outbox SET installation_id = 0 WHERE job_id = ?`, l.Job)
 	return err
+}
+
+// Readdress gives a repository's parked letters to the installation that it has now.
+func (s *Store) Readdress(ctx context.Context, repository, installation int64) error {
+	const parked = `SELECT job_id FROM outbox CROSS JOIN jobs ON id = job_id WHERE outbox.installation_id = 0 AND repository_id = ?1`
+	if found, err := query(ctx, s.reader, column[string], parked+` LIMIT 1`, repository); len(found) == 0 {
+		return err
+	}
+	return s.change(ctx, func(tx *sql.Tx) error {
+		_, err := tx.ExecContext(ctx, `
+			UPDATE jobs SET installation_id = ?2, trigger_json = json_set(trigger_json, '$.installation', ?2) WHERE id IN (`+parked+`);
+			UPDATE outbox SET installation_id = ?2, failures = 0, due_at = 0 WHERE job_id IN (`+parked+`)`, repository, installation)
+		return err
+	})
 }
 
 // Postpone counts a failure to send a letter, and has it wait.

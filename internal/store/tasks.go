@@ -68,7 +68,7 @@ func (s *Store) Command(ctx context.Context, verb Verb, job string) error {
 // Pending counts the tasks, the jobs and the letters that are not done with.
 func (s *Store) Pending(ctx context.Context) (tasks, jobs, letters int, err error) {
 	err = s.reader.QueryRowContext(ctx, `SELECT (SELECT count(*) FROM river_job WHERE finalized_at IS NULL),
-		(SELECT count(*) FROM jobs WHERE state != 'completed'), (SELECT count(*) FROM outbox)`).Scan(&tasks, &jobs, &letters)
+		(SELECT count(*) FROM jobs WHERE state != 'completed'), (SELECT count(*) FROM outbox WHERE installation_id > 0)`).Scan(&tasks, &jobs, &letters)
 	return tasks, jobs, letters, err
 }
 

@@ -7,6 +7,7 @@ package fakegithub
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/x509"
@@ -43,6 +44,8 @@ type Fault struct {
 	Body   string
 	// LoseReply lets the request take effect, and then hangs up.
 	LoseReply bool
+	// Late, if set, has the request answered with a 502 at once, and take effect when it is closed.
+	Late <-chan struct{}
 }
 
 // Server is the stand-in.
@@ -53,7 +56,7 @@ type Server struct {
 	key    *rsa.PrivateKey
 	server *httptest.Server
 	spec   *spec
-	// sending counts the redeliveries that are under way.
+	// sending counts the redeliveries and the late requests that are under way.
 	sending sync.WaitGroup
 
 	mu         sync.Mutex
@@ -175,6 +178,15 @@ func (s *Server) withFaults(next http.HandlerFunc) http.HandlerFunc {
 		case fault.Status != 0:
 			maps.Copy(w.Header(), fault.Header)
 			http.Error(w, fault.Body, fault.Status)
+		case fault.Late != nil:
+			body, _ := io.ReadAll(r.Body)
+			late := r.Clone(context.WithoutCancel(r.Context()))
+			late.Body = io.NopCloser(bytes.NewReader(body))
+			s.sending.Go(func() {
+				<-fault.Late
+				next(httptest.NewRecorder(), late)
+			})
+			w.WriteHeader(http.StatusBadGateway)
 		case fault.LoseReply:
 			next(httptest.NewRecorder(), r)
 			panic(http.ErrAbortHandler)

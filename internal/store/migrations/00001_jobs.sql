@@ -44,7 +44,7 @@ CREATE TABLE jobs (
     finished_at      INTEGER,
     check_id         INTEGER NOT NULL DEFAULT 0,
     check_name       TEXT    NOT NULL DEFAULT '',
-    check_unsure     INTEGER NOT NULL DEFAULT 0,
+    check_unsure_at  INTEGER,
     check_annotated  INTEGER NOT NULL DEFAULT 0,
     -- The outcome that a running job gets once it has stopped.
     cancel_json      TEXT,
@@ -92,6 +92,7 @@ CREATE TABLE contributors (
 -- The jobs whose Checks are behind. A job has one row however often it has changed.
 CREATE TABLE outbox (
     job_id          TEXT    PRIMARY KEY REFERENCES jobs (id),
+    -- 0 while the App is not installed on the job's repository.
     installation_id INTEGER NOT NULL,
     urgency         INTEGER NOT NULL,
     due_at          INTEGER NOT NULL,
