@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -210,6 +211,23 @@ func TestB19ReRunFindsItsJobWithNoPullRequestListed(t *testing.T) {
 
 	must.Do(t, r.store.Command(t.Context(), store.Retry, failed.ExternalID))
 	r.expect(pr.HeadSHA, afterSuite+" test=failure")
+}
+
+func TestOnlyOurOwnChecksCanBePressedOn(t *testing.T) {
+	r := newRig(t, "approval: forks")
+	pr := r.open(1, "x")
+	r.expect(pr.HeadSHA, waiting)
+	gate := r.check(pr.HeadSHA, gateName)
+	ours := fmt.Appendf(nil, `"app":{"id":%d}`, fakegithub.AppID)
+	r.send("check_run", bytes.Replace(r.repo.CheckPayload("requested_action", gate, maintainer), ours, []byte(`"app":{"id":1}`), 1))
+
+	// Whoever can write to another served repository has no say in this one.
+	other := must.Get(r.hub.AddRepository("acme/other"))
+	other.Grant(stranger, "admin")
+	r.send("check_run", other.CheckPayload("requested_action", gate, stranger))
+	gate.HeadSHA = r.base
+	r.press("requested_action", gate, maintainer)
+	r.expect(pr.HeadSHA, waiting)
 }
 
 func TestInstallationsSuspendedAndRemoved(t *testing.T) {
