@@ -52,7 +52,7 @@ test-packages:
 
 test-programs: $(OPENAPI)
 	$(BUILD) -o .cache/test/ ./cmd/... ./scripts/labhost
-	CGO_ENABLED=0 go test -c -o .cache/test/e2e.test ./internal/e2e
+	CGO_ENABLED=0 go test -trimpath -vet=off -c -o .cache/test/e2e.test ./internal/e2e
 	musl-gcc -static -Os -o .cache/test/musl-lookup internal/e2e/testdata/musl-lookup.c
 	musl-gcc -Os -o .cache/test/musl-stat internal/e2e/testdata/musl-stat.c
 	install /lib/ld-musl-*.so.1 .cache/test/musl-loader

@@ -63,6 +63,7 @@ func TestAWriteThatArrivesLateIsNotRepeated(t *testing.T) {
 	pr := r.open(1, "x")
 	must.Eventually(t, "the look that finds nothing", func() bool { return strings.Contains(fmt.Sprint(r.hub.Requests()), pr.HeadSHA+"/check-runs") })
 	r.await(r.open(2, "x"), "completed")
+	must.Equal(t, "Checks made meanwhile", len(r.hub.Checks(pr.HeadSHA)), 0)
 	close(late)
 	must.Eventually(t, "the Check", func() bool { return len(r.hub.Checks(pr.HeadSHA)) > 0 })
 	must.Do(t, r.store.Hurry(t.Context(), fakegithub.InstallationID))

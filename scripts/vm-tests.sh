@@ -12,10 +12,26 @@ run_here() {
 	"$root" env FIREBREAK_TEST_BACKEND="$1" FIREBREAK_OPENAPI="$programs/openapi.json" "${suite[@]}"
 }
 
-run_in_lab() {
+one_lab() {
 	"$root" labhost "$programs"/{firebreak,firebreak-agent,e2e.test,musl-{lookup,stat,loader,sh},openapi.json} \
 		"$(command -v firecracker)" "$(command -v jailer)" -- \
-		FIREBREAK_TEST_BACKEND=firecracker FIREBREAK_OPENAPI=/lab/bin/openapi.json "$(printf '%q ' "${suite[@]}")"
+		FIREBREAK_TEST_BACKEND=firecracker FIREBREAK_OPENAPI=/lab/bin/openapi.json "$(printf '%q ' "${suite[@]}" "$@")"
+}
+
+# A lab host has one CPU, so the whole suite is shared between two.
+run_in_lab() {
+	if [[ ${suite[*]} == *-test.run* ]]; then
+		one_lab
+		return
+	fi
+	local half status=0
+	half="^($(e2e.test -test.list '^Test' | sed -n '1~2p' | paste -sd'|'))\$"
+	"$root" true # asks for a password once
+	one_lab -test.skip "$half" >"$programs/second-lab.log" 2>&1 &
+	one_lab -test.run "$half" || status=1
+	wait $! || status=1
+	cat "$programs/second-lab.log"
+	return $status
 }
 
 have_firecracker() {
