@@ -19,6 +19,8 @@ import (
 const (
 	// claimWait is how long a claim waits for a job before the worker measures its room again.
 	claimWait = time.Second
+	// outputRounds makes new output within a step worth an update less often than a new step is.
+	outputRounds = 6
 	// claimPause keeps a stream of new jobs from keeping a full worker busy with claims.
 	claimPause = 20 * time.Millisecond
 )
@@ -49,6 +51,8 @@ type attempt struct {
 
 	mu     sync.Mutex
 	record *joblog.Writer
+	// posted is when the Check was last told to show progress.
+	posted time.Time
 	// outcome is set once the record is closed. A worker that calls finish again cannot change it.
 	outcome *event.Outcome
 }
@@ -120,10 +124,16 @@ func (s *Service) events(ctx context.Context, l store.Lease, events ...event.Eve
 	}
 	a.mu.Lock()
 	err = s.record(a, events...)
+	news := slices.ContainsFunc(events, func(e event.Event) bool {
+		return e.StepStarted != nil || (e.Output != nil && time.Since(a.posted) > outputRounds*s.progressEvery)
+	})
+	if news {
+		a.posted = time.Now()
+	}
 	a.mu.Unlock()
-	if err == nil && slices.ContainsFunc(events, func(e event.Event) bool { return e.StepStarted != nil }) {
+	if err == nil && news {
 		if err := s.store.PostProgress(ctx, l.Job, s.progressEvery); err != nil {
-			s.log.WithField("job", l.Job).WithError(err).Warn("the Check will not show this step")
+			s.log.WithField("job", l.Job).WithError(err).Warn("the Check will not show this progress")
 		}
 	}
 	return err

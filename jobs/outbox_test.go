@@ -13,6 +13,7 @@ import (
 	"github.com/yuin/goldmark"
 	"github.com/yuin/goldmark/extension"
 
+	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/github"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/rig/fakegithub"
@@ -37,6 +38,18 @@ func TestProgressShowsWhileTheJobRunsAndIsCoalesced(t *testing.T) {
 	must.Equal(t, "history", fmt.Sprint(check.History, check.Conclusion), "[queued in_progress completed]success")
 	must.Equal(t, "the start, which only an update can set", check.StartedAt, r.lastJob().Started.Truncate(time.Second))
 	must.Equal(t, fmt.Sprint(check.Writes, " writes are one a second, and a few"), check.Writes <= 4+int(time.Since(start)/r.progressEvery), true)
+}
+
+func TestALongStepsOutputShowsOnTheCheck(t *testing.T) {
+	r := newStoppedRig(t, "")
+	r.progressEvery = time.Millisecond
+	r.start()
+	pr := r.open(1, "wait")
+	r.awaitText(pr.HeadSHA, "Running step 1")
+	r.awaitThat(pr.HeadSHA, "test", "showing later output", func(c fakegithub.Check) bool {
+		must.Do(t, r.events(t.Context(), store.Lease{Job: c.ExternalID, Attempt: 1}, event.Event{Output: &event.Output{Data: fmt.Append(nil, "after write ", c.Writes, "\n")}}))
+		return strings.Count(c.Output.Text, "after write") > 0 && c.Writes > 5
+	})
 }
 
 func TestCheckCompletesOnceThroughGitHubsFaults(t *testing.T) {
