@@ -109,6 +109,50 @@ func TestA18TrustRestsOnNothingThatTheAuthorControls(t *testing.T) {
 	}
 }
 
+func TestApprovalPlansThePullRequestAsItIsNow(t *testing.T) {
+	r := newRig(t, "approval: forks")
+	const file = `jobs: {test: {on: {pull_request: {drafts: false}}, steps: [{run: fail}]}, lint: {steps: [{run: x}]}}`
+	r.setDefault(file)
+	pr := r.push(1, file)
+	pr.Draft = true
+	r.announce(pr, "opened")
+	pr.Draft = false
+	r.expect(r.announce(pr, "ready_for_review").HeadSHA, waiting)
+	r.approveAs(maintainer, pr.HeadSHA, gateName)
+	r.expect(pr.HeadSHA, approved+" lint=success test=failure")
+}
+
+func TestA17ApprovalGrantsNothingThatWasNotShown(t *testing.T) {
+	r := newRig(t, "")
+	r.setDefault(base)
+	pr := r.announce(r.push(1, strings.Replace(base, "1GiB", "2GiB", 1)), "opened")
+	r.expect(pr.HeadSHA, "test=success+button")
+	r.setDefault(strings.Replace(base, "api.example.test", "", 1))
+	r.approveAs(maintainer, pr.HeadSHA, "test")
+	r.expect(pr.HeadSHA, "test=success+button test=success+button")
+	must.Equal(t, "egress", r.lastJob().Plan.Rights.Egress.String(), "none")
+	must.Contain(t, r.check(pr.HeadSHA, "test").Output.Summary, "egress: + api.example.test")
+}
+
+func TestAStrangerNamesNoChecks(t *testing.T) {
+	r := newRig(t, "approval: forks")
+	pr := r.announce(r.push(1, `jobs: {mine: {on: push, matrix: {n: [1, 2]}, steps: [{run: x}]}}`), "opened")
+	r.expect(pr.HeadSHA, waiting)
+	r.approveAs(maintainer, pr.HeadSHA, gateName)
+	r.expect(pr.HeadSHA, approved+" mine (1)=skipped mine (2)=skipped test=action_required+button")
+}
+
+func TestAJobRunsAgainWhenANeedIsNoLongerSkipped(t *testing.T) {
+	r := newRig(t, "")
+	const file = `jobs: {test: {on: {pull_request: {drafts: false}}, steps: [{run: fail}]}, most: {needs: test, steps: [{run: x}]}, all: {needs: most, steps: [{run: x}]}}`
+	r.setDefault(file)
+	pr := r.push(1, file)
+	pr.Draft = true
+	r.expect(r.announce(pr, "opened").HeadSHA, "all=success most=success test=skipped")
+	pr.Draft = false
+	r.expect(r.announce(pr, "ready_for_review").HeadSHA, "all=success all=cancelled most=success most=cancelled test=skipped test=failure")
+}
+
 func TestAStrangerCannotMarkATrustedCommitAsWaiting(t *testing.T) {
 	r := newRig(t, "approval: forks")
 	r.pushed("refs/heads/main", "", maintainer)
@@ -118,12 +162,21 @@ func TestAStrangerCannotMarkATrustedCommitAsWaiting(t *testing.T) {
 
 func TestFirstTimeEndsWithAMergedPullRequest(t *testing.T) {
 	r := newRig(t, "approval: first-time")
-	for number, merged := range []bool{false, true} {
-		pr := r.open(number+1, "x")
-		r.expect(pr.HeadSHA, waiting)
+	end := func(pr pullRequest, merged bool) {
 		pr.Closed, pr.Merged, pr.Sender = true, merged, maintainer
 		r.announce(pr, "closed")
 	}
+	openApproved := func(pr pullRequest) pullRequest {
+		r.expect(r.announce(pr, "opened").HeadSHA, waiting)
+		r.approveAs(maintainer, pr.HeadSHA, gateName)
+		return pr
+	}
+	end(openApproved(r.push(10, job("x"))), false)
+	end(r.open(11, "merged by way of another's branch, and never approved"), true)
+	others := r.push(12, job("x"))
+	others.Author = fakegithub.User{ID: 778, Login: "other"}
+	end(r.announce(pullRequest{Number: 13, HeadSHA: openApproved(others).HeadSHA}, "opened"), true)
+	end(openApproved(r.push(14, job("x"))), true)
 	r.expect(r.open(3, "x").HeadSHA, "test=success")
 
 	namesake := r.push(4, job("x"))
@@ -252,6 +305,9 @@ func TestAMergedRunFollowsItsBase(t *testing.T) {
 	r.announce(pr, "opened")
 	r.pushed(feature, "", maintainer)
 	r.expect(sha, "test=success")
+	twin := r.ownPull(sha)
+	twin.Number, twin.BaseBranch = 2, "other"
+	r.expect(r.announce(twin, "opened").HeadSHA, "test=success")
 	pr.BaseBranch, pr.OldBase = "other", "main"
 	r.announce(pr, "edited")
 	r.expect(sha, "test=success test=success")

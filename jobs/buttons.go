@@ -62,7 +62,22 @@ func (p *planning) approve(ctx context.Context, job store.Job, by webhook.User) 
 		return inDatabase(err)
 	}
 	p.log.WithFields(logrus.Fields{"job": job.ID, "commit": job.HeadSHA, "policy": job.Plan.Ask.Hash, "by": by.Login}).Info("approved")
-	return p.plan(ctx, request{Trigger: job.Trigger}, nil)
+
+	// The job's own trigger may be out of date: the pull request can have left draft, or changed its base, while it waited.
+	triggers, err := p.store.Heads(ctx, job.Commit)
+	if err != nil {
+		return inDatabase(err)
+	}
+	if triggers = slices.DeleteFunc(triggers, func(t store.Trigger) bool { return t.Trust != job.Trust }); len(triggers) == 0 {
+		triggers = []store.Trigger{job.Trigger}
+	}
+	for _, t := range triggers {
+		t.Installation, t.Repository, t.DefaultBranch = job.Installation, job.Repository, job.DefaultBranch
+		if err := p.plan(ctx, request{Trigger: t}, nil); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // retry plans jobs of one commit again, under today's policy. It approves nothing.

@@ -41,7 +41,7 @@ func (p *planning) pullRequest(ctx context.Context, e webhook.Event) error {
 	t.Gated = p.mayWait(pr)
 	r := request{Trigger: t, subject: fmt.Sprint("pull/", pr.Number)}
 	if pr.Merged {
-		if err := p.store.AddContributor(ctx, t.RepositoryID, pr.Author.ID); err != nil {
+		if err := p.welcome(ctx, t); err != nil {
 			return inDatabase(err)
 		}
 	}
@@ -144,5 +144,5 @@ func (p *planning) moveHead(ctx context.Context, r request, why string) error {
 	if r.subject == "" {
 		return nil
 	}
-	return inDatabase(p.store.MoveHead(ctx, r.subject, r.Commit, why))
+	return inDatabase(p.store.MoveHead(ctx, r.subject, r.Trigger, why))
 }

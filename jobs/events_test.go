@@ -307,6 +307,19 @@ func TestLastAttemptAtPlanningLosesNothing(t *testing.T) {
 	r.expect(pr.HeadSHA, jobfile.Name+"=success test=success")
 }
 
+func TestGivingUpAfterARestartAnswersRequiredChecksAndCancelsNothing(t *testing.T) {
+	r := newRig(t, "")
+	late := r.push(1, job("x"))
+	r.await(r.open(1, "wait"), "in_progress")
+	r.stop()
+	r.repositories.Clear()
+	must.Do(t, r.hub.Send("pull_request", r.repo.Payload(late)))
+	r.hub.SetFault(func(*http.Request) fakegithub.Fault { return fakegithub.Fault{Status: http.StatusBadGateway} })
+	must.Do(t, r.planDelivery(t.Context(), &river.Job[store.PlanTask]{JobRow: &rivertype.JobRow{Attempt: 10, MaxAttempts: 10}, Args: store.PlanTask{Delivery: 2}}))
+	must.Equal(t, "the real head's job", r.jobs()[0].State, store.Queued)
+	must.Equal(t, "the late one's", fmt.Sprint(r.lastJob().Name, " ", r.lastJob().Outcome.Cause), "test source")
+}
+
 func TestAHistoryOverTheLimitFailsOnlyWhoAsksForIt(t *testing.T) {
 	r := newRig(t, "limits: {source: 64KiB}")
 	const deep = `jobs: {test: {checkout: {depth: all}, steps: [{run: x}]}}`

@@ -6,6 +6,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/store"
 )
 
@@ -14,7 +15,9 @@ const gateName = "Firebreak: approval"
 
 // gate is whether a commit may run at all.
 type gate struct {
-	closed bool
+	closed, approved bool
+	// known is the default branch's jobs.
+	known []jobfile.Job
 	// ask is what opens it: the rights that the default branch gives each of the commit's jobs.
 	ask   store.Ask
 	notes []string
@@ -30,11 +33,16 @@ func (f facts) gate(c *config.Config) (g gate) {
 	}
 	g.ask = store.Ask{Hash: hashOf("run", given), Difference: []string{fmt.Sprintf("run the jobs of commit %s, with the rights that the default branch gives them", f.HeadSHA)}}
 	by, approved := f.approval(g.ask.Hash)
-	g.closed, g.notes = f.Gated && !approved, f.notes()
+	g.closed, g.approved, g.known, g.notes = f.Gated && !approved, approved, f.trusted.jobs(), f.notes()
 	if g.opened = (event.Outcome{Conclusion: event.Success, Message: "the jobs of this commit need no approval any more"}); approved {
 		g.opened.Message = by + " has approved running the jobs of this commit"
 	}
 	return g
+}
+
+// stops reports whether a job is more than a stranger may have unasked: a run, or a Check of a name that the stranger chose.
+func (g gate) stops(job store.Job) bool {
+	return g.closed && (runs(job) || (job.Name != jobfile.Name && !slices.ContainsFunc(g.known, func(k jobfile.Job) bool { return k.Name == job.Name })))
 }
 
 // instead returns what a commit gets in place of the jobs that the gate holds back.

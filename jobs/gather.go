@@ -133,6 +133,15 @@ func (p *planning) readDefaultBranch(ctx context.Context, c code, t store.Trigge
 	return nil
 }
 
+// lastKnown returns the default branch's job file without asking GitHub. After a restart the mirror still has it.
+func (p *planning) lastKnown(ctx context.Context, repository int64) commitFile {
+	if p.repo.tip != "" {
+		return p.repo.trusted
+	}
+	file, _ := code{Mirror: p.mirrors.Of(repository), limits: p.config.Limits.JobFile}.read(ctx, source.DefaultBranch.Ref())
+	return file
+}
+
 // compare learns what the jobs need to know of other commits. Whole histories are fetched only for a repository that has a use for them.
 func (f *facts) compare(ctx context.Context, c code, trunk string) (err error) {
 	anyJob := func(test func(jobfile.Job) bool) bool { return slices.ContainsFunc(f.used().jobs(), test) }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
@@ -17,7 +18,7 @@ import (
 type grant struct {
 	config *config.Config
 	known  []jobfile.Job
-	// hash identifies what is asked, and difference is all of it that is not given.
+	// hash identifies the approval, and difference is all of it that is not given.
 	hash       string
 	difference []string
 }
@@ -41,7 +42,8 @@ func newGrant(cells, known []jobfile.Job, c *config.Config) *grant {
 			}
 		}
 	}
-	g.hash = hashOf("rights", asked)
+	// With the difference in it, an approval lapses when the default branch takes away something that was not shown.
+	g.hash = hashOf("rights "+strings.Join(g.difference, "\n"), asked)
 	return g
 }
 

@@ -41,11 +41,12 @@ func (p *planning) plan(ctx context.Context, r request, earlier error) error {
 	case errors.Is(err, errOvertaken):
 		return p.overtaken()
 	case errors.Is(err, source.ErrTooLarge):
-		jobs = notRun(p.repo.trusted, event.Fault(event.CauseLimit, err.Error()), nil)
+		jobs = notRun(p.lastKnown(ctx, r.RepositoryID), event.Fault(event.CauseLimit, err.Error()), nil)
 	case passing || !p.lastAttempt || errors.Is(err, github.ErrUninstalled):
 		return err
 	default:
-		jobs = notRun(p.repo.trusted, event.Fault(event.CauseSource, "the source could not be fetched: "+err.Error()), nil)
+		r.subject = "" // the event may be an old one, which must not cancel the real head's jobs
+		jobs = notRun(p.lastKnown(ctx, r.RepositoryID), event.Fault(event.CauseSource, "the source could not be fetched: "+err.Error()), nil)
 	}
 	for i := range jobs {
 		p.describe(&jobs[i], r.Trigger)

@@ -80,6 +80,18 @@ func TestAFloodStarvesNoRepositoryOrAuthor(t *testing.T) {
 	must.Equal(t, "order", strings.Join(order, " "), "wait repository author"+strings.Repeat(" flood", 8))
 }
 
+func TestOneAuthorsFullQueueFailsNoOthersCheck(t *testing.T) {
+	r := newRig(t, "jobs: {max_running: 1}\nlimits: {queued_per_author: 1}")
+	r.await(r.open(1, "wait"), "in_progress")
+	r.open(2, "x")
+	own := r.ownPull(r.commit(feature, job("x")))
+	own.Number, own.Head = 4, fakegithub.Fork
+	must.Contain(t, r.await(r.announce(pullRequest{Number: 3, HeadSHA: own.HeadSHA}, "opened"), "completed").Output.Summary, "limits.queued_per_author")
+	r.announce(own, "opened")
+	r.machines.release <- struct{}{}
+	r.expect(own.HeadSHA, "test=failure test=success")
+}
+
 // However others keep the queue full, and whatever new accounts they use, a lane's turn comes.
 func TestEveryLaneGetsItsTurn(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {

@@ -16,13 +16,13 @@ func revise(planned, current []store.Job, again []string, g gate) store.Revision
 	for _, job := range planned {
 		r.consider(job)
 	}
-	if g.closed && slices.ContainsFunc(r.Add, runs) {
+	if slices.ContainsFunc(r.Add, g.stops) {
 		// A stranger must not be able to put a waiting Check on a commit that has had its trusted runs.
 		held := slices.DeleteFunc(r.Add, func(j store.Job) bool {
 			twin, exists := r.find(j.Name, store.Trusted)
 			return exists && isTrustedRun(twin)
 		})
-		if r.Add = nil; !slices.ContainsFunc(held, runs) {
+		if r.Add = nil; !slices.ContainsFunc(held, g.stops) {
 			return r.Revision
 		}
 		for _, job := range g.instead(held, current) {
@@ -34,7 +34,7 @@ func revise(planned, current []store.Job, again []string, g gate) store.Revision
 	if read := func(j store.Job) bool { return j.PolicyHash != "" || j.EndedBy(event.CauseFilter) }; slices.ContainsFunc(planned, read) {
 		r.lift(jobfile.Name, planned[0], event.Outcome{Conclusion: event.Success, Message: "the job file has been read, and each job has a Check of its own"})
 	}
-	if !g.closed && slices.ContainsFunc(planned, runs) {
+	if g.approved || (!g.closed && slices.ContainsFunc(planned, runs)) {
 		r.lift(gateName, planned[0], g.opened)
 	}
 	return r.Revision
@@ -82,17 +82,29 @@ func (r *revision) isNews(job, old store.Job, exists bool) bool {
 		return !slices.ContainsFunc(r.current, func(j store.Job) bool { return j.Name == job.Name && !j.EndedBy(event.CauseSuperseded) })
 	case !exists || old.EndedBy(event.CauseSuperseded) || old.EndedBy(event.CauseFilter):
 		return true
-	case !runs(job) && job.Outcome.Conclusion == event.Error:
-		return false // a failure to plan says less than any result
-	case job.Plan.Work.Checkout.Merge && job.Plan.Merge == "" && old.Plan.Merge != "":
-		return false // the pull request's merged run serves the push as well
+	case neverStarted(job):
+		// A failure to plan says less than any result. The latest is kept, since a re-run starts from its trigger.
+		return neverStarted(old) && old.Trigger != job.Trigger
+	case neverStarted(old):
+		return true
+	case old.Plan.Merge != "" && job.PullRequest != old.PullRequest && job.BaseBranch != job.DefaultBranch:
+		// A merged run serves a push as well. Nor can anyone displace it by opening a pull request against another base.
+		return false
 	case old.PolicyHash != job.PolicyHash || mergeBase(old) != mergeBase(job):
 		return true
 	case !runs(job):
 		return !old.EndedBy(job.Outcome.Cause)
 	default:
-		return old.EndedBy(event.CauseNeeds) && slices.ContainsFunc(r.Add, func(j store.Job) bool { return slices.Contains(job.Needs, j.Name) })
+		// What the job came to, or is coming to, rested on earlier results of its needs.
+		return old.WaitsFor != store.WantNeeds && slices.ContainsFunc(r.Add, func(j store.Job) bool {
+			return slices.Contains(job.Needs, j.Name) && !j.EndedBy(event.CauseFilter)
+		})
 	}
+}
+
+// neverStarted reports a job that could not be planned, or that a full queue refused.
+func neverStarted(j store.Job) bool {
+	return j.Attempt == 0 && !runs(j) && j.Outcome.Conclusion == event.Error
 }
 
 func mergeBase(j store.Job) string {

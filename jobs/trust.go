@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -65,4 +66,20 @@ func (s *Service) needsNoApproval(ctx context.Context, t store.Trigger, u webhoo
 		}
 	}
 	return s.canWrite(ctx, t, u)
+}
+
+// welcome makes the author of a merged pull request a contributor, if it was approved as it was merged. GitHub
+// also calls a pull request merged when its commit arrives by another way, and anyone can open one at another's commit.
+func (s *Service) welcome(ctx context.Context, t store.Trigger) error {
+	gate, err := s.store.CurrentJob(ctx, t.Commit, gateName, store.Untrusted)
+	if errors.Is(err, store.ErrNoJob) || (err == nil && gate.PullRequest != t.PullRequest) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	approvals, err := s.store.Approvals(ctx, t.Commit)
+	if !slices.ContainsFunc(approvals, func(a store.Approval) bool { return a.PolicyHash == gate.PolicyHash }) {
+		return err
+	}
+	return s.store.AddContributor(ctx, t.RepositoryID, t.Author)
 }

@@ -85,6 +85,9 @@ const (
 	Head          Slot = "head"
 )
 
+// Ref returns the slot's name in the mirror.
+func (s Slot) Ref() string { return "refs/firebreak/" + string(s) }
+
 // FetchRef fetches the commit that a full ref points to, and returns its id.
 func (m Mirror) FetchRef(ctx context.Context, from Remote, ref string, into Slot) (string, error) {
 	if !strings.HasPrefix(ref, "refs/") || strings.ContainsAny(ref, ":*\n\r\x00") {
@@ -114,7 +117,7 @@ func (m Mirror) fetchCommit(ctx context.Context, from Remote, commit string, int
 }
 
 func (m Mirror) fetch(ctx context.Context, from Remote, want string, into Slot, deep bool) (commit string, err error) {
-	ref := "refs/firebreak/" + string(into)
+	ref := into.Ref()
 	m.lock.Lock()
 	defer m.lock.Unlock()
 	if err := m.prepare(ctx); err != nil {

@@ -35,17 +35,22 @@ func (s *Store) Cancel(ctx context.Context, id string) error {
 
 // MoveHead records the commit that a pull request or a ref wants jobs for, which may be none. The
 // unfinished jobs of the one before are cancelled, unless another pull request or ref still wants them.
-func (s *Store) MoveHead(ctx context.Context, subject string, to Commit, why string) error {
+func (s *Store) MoveHead(ctx context.Context, subject string, to Trigger, why string) error {
 	return s.change(ctx, func(tx *sql.Tx) error {
 		before, err := query(ctx, tx, column[string], `DELETE FROM heads WHERE repository_id = ? AND subject = ? RETURNING head_sha`, to.RepositoryID, subject)
 		if err == nil && to.HeadSHA != "" {
-			_, err = tx.ExecContext(ctx, `INSERT INTO heads VALUES (?, ?, ?)`, to.RepositoryID, subject, to.HeadSHA)
+			_, err = tx.ExecContext(ctx, `INSERT INTO heads VALUES (?, ?, ?, ?)`, to.RepositoryID, subject, to.HeadSHA, asJSON(&to))
 		}
 		if err != nil || len(before) == 0 {
 			return err
 		}
 		return s.cancelUnwanted(ctx, tx, Commit{to.RepositoryID, before[0]}, why)
 	})
+}
+
+// Heads returns the latest trigger of each pull request and ref that is at a commit.
+func (s *Store) Heads(ctx context.Context, c Commit) ([]Trigger, error) {
+	return query(ctx, s.reader, scanTrigger, `SELECT trigger_json FROM heads WHERE repository_id = ? AND head_sha = ?`, c.RepositoryID, c.HeadSHA)
 }
 
 // DropHead is MoveHead to no commit, but only from this one.

@@ -163,14 +163,14 @@ func (s *Store) SetReconciled(ctx context.Context, until time.Time) error {
 }
 
 // Prune drops the payloads that are older than age and have been planned, the heads
-// that have no job left to cancel, and the letters that have gone stale.
+// of refs that have no job left to cancel, and the letters that have gone stale.
 func (s *Store) Prune(ctx context.Context, age time.Duration) error {
 	_, payloads := s.db.ExecContext(ctx, `
 		UPDATE deliveries SET payload = NULL WHERE payload IS NOT NULL AND received_at < ?
 		AND id NOT IN (SELECT json_extract(args, '$.delivery') FROM river_job WHERE kind = 'plan' AND finalized_at IS NULL)`,
 		s.now().Add(-age).UnixMilli())
 	_, heads := s.db.ExecContext(ctx, `
-		DELETE FROM heads WHERE NOT EXISTS (SELECT 1 FROM jobs
+		DELETE FROM heads WHERE subject LIKE 'refs/%' AND NOT EXISTS (SELECT 1 FROM jobs
 			WHERE current AND repository_id = heads.repository_id AND head_sha = heads.head_sha AND (state != 'completed' OR finished_at >= ?))`,
 		s.now().Add(-age).UnixMilli())
 	_, letters := s.db.ExecContext(ctx, `DELETE FROM outbox WHERE last_due_at < ?`, s.now().Add(-staleAfter).UnixMilli())

@@ -176,8 +176,10 @@ func currentJobs(ctx context.Context, q querier, c Commit) ([]Job, error) {
 
 // Busy returns one trigger for each repository of an installation that has unfinished jobs.
 func (s *Store) Busy(ctx context.Context, installation int64) ([]Trigger, error) {
-	return query(ctx, s.reader, func(scan scanner) (t Trigger, err error) {
-		err = scan(asJSON(&t))
-		return t, err
-	}, `SELECT trigger_json FROM jobs WHERE state != 'completed' AND installation_id = ? GROUP BY repository_id`, installation)
+	return query(ctx, s.reader, scanTrigger, `SELECT trigger_json FROM jobs WHERE state != 'completed' AND installation_id = ? GROUP BY repository_id`, installation)
+}
+
+func scanTrigger(scan scanner) (t Trigger, err error) {
+	err = scan(asJSON(&t))
+	return t, err
 }

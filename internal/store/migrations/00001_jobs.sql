@@ -66,6 +66,7 @@ CREATE TABLE heads (
     repository_id INTEGER NOT NULL,
     subject       TEXT    NOT NULL,
     head_sha      TEXT    NOT NULL,
+    trigger_json  TEXT    NOT NULL,
     PRIMARY KEY (repository_id, subject)
 ) STRICT, WITHOUT ROWID;
 
