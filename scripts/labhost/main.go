@@ -107,13 +107,25 @@ func run(ctx context.Context, files []string, command string) (int, error) {
 	attach.Address, attach.Gateway = netns.Addresses()
 	result, err := link.Send(ctx, guest.Request{Attach: &attach}, nil)
 	if err == nil && result.Error == "" {
-		result, err = link.Run(ctx, guest.Run{Script: prelude + command}, os.Stdout, os.Stderr)
+		result, err = link.Steer(ctx, guest.Request{Run: &guest.Run{Script: prelude + command}}, heartbeat(), os.Stdout, os.Stderr)
 	}
 	if err != nil || result.Error != "" {
 		console, _ := os.ReadFile(dir + "/console")
 		return 0, errors.Join(err, fmt.Errorf("%s\nthe lab host's console:\n%s", result.Error, console))
 	}
 	return result.ExitCode, nil
+}
+
+// heartbeat yields an input that means nothing, every second. QEMU now and then loses the
+// timer's interrupt of a host that runs a guest, which then sleeps until any other comes.
+func heartbeat() <-chan guest.Input {
+	beats := make(chan guest.Input)
+	go func() {
+		for range time.Tick(time.Second) {
+			beats <- guest.Input{}
+		}
+	}()
+	return beats
 }
 
 // makePayload writes a disk with the files and the default image.
