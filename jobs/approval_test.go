@@ -34,7 +34,7 @@ func TestA17ApprovalHoldsForOneCommit(t *testing.T) {
 	r.approveAs(maintainer, first.HeadSHA, gateName)
 	r.expect(first.HeadSHA, waiting+" "+approved+" lint=success test=success")
 	must.Contain(t, r.check(first.HeadSHA, gateName).Output.Summary, "maintainer has approved")
-	r.announce(second, "synchronize")
+	r.expect(r.announce(second, "synchronize").HeadSHA, waiting)
 	r.press("rerequested", r.check(first.HeadSHA, "test"), maintainer)
 	r.send("check_suite", r.repo.SuitePayload("rerequested", second.HeadSHA, maintainer))
 

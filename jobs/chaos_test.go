@@ -261,9 +261,13 @@ func TestB14AThousandDeliveriesThroughLossFaultsAndKills(t *testing.T) {
 		}
 	}
 	must.Eventually(t, "the missed deliveries", func() bool { return c.hub.Missed() == 0 })
-	for _, all := c.pending(); all > 0; {
-		left := all
-		must.Eventually(t, "work to go on", func() bool { _, all = c.pending(); return all != left })
+	// A task that is unlucky several times in a row waits for minutes.
+	for start := time.Now(); ; time.Sleep(100 * time.Millisecond) {
+		if _, all := c.pending(); all == 0 {
+			break
+		} else if time.Since(start) > 10*time.Minute {
+			t.Fatalf("%d tasks, jobs and Checks are stuck", all)
+		}
 	}
 
 	c.hub.SetFault(nil)

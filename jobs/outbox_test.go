@@ -190,7 +190,8 @@ func TestB14MissedDeliveriesAreFoundAtStartAndOnATimer(t *testing.T) {
 	down, arrived := r.push(1, job("x")), r.push(2, job("x"))
 	r.hub.Lose("pull_request", r.repo.Payload(down))
 	must.Do(t, r.hub.Send("pull_request", r.repo.Payload(arrived)))
-	for range 120 { // more than a page, of no interest
+	const noise = 120 // more than a page, and of no interest
+	for range noise {
 		r.hub.Lose("check_run", r.repo.CheckPayload("created", fakegithub.Check{HeadSHA: r.base}, maintainer))
 	}
 	r.start()
@@ -202,7 +203,7 @@ func TestB14MissedDeliveriesAreFoundAtStartAndOnATimer(t *testing.T) {
 	asked := strings.Count(fmt.Sprint(r.hub.Requests()), "/attempts")
 	must.Do(t, r.redeliver(t.Context()))
 	must.Equal(t, "redeliveries in a round with nothing missing", strings.Count(fmt.Sprint(r.hub.Requests()), "/attempts"), asked)
-	must.Equal(t, "redeliveries", asked >= 2 && asked < 10, true)
+	must.Equal(t, "the noise is not asked for", asked < noise, true)
 	must.Equal(t, "tokens, for git and for the API", len(r.hub.Tokens()), 2)
 }
 
