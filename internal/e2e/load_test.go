@@ -92,14 +92,14 @@ func TestJobThatFillsItsDiskFailsAlone(t *testing.T) {
 		t.Skip("boots VMs; run `make test-full`")
 	}
 	small, file := t.TempDir(), t.TempDir()+"/disk"
-	if out, err := exec.CommandContext(t.Context(), "sh", "-ec", `mkfs.ext4 -q -m0 "$0" 256M; mount -o loop "$0" "$1"`, file, small).CombinedOutput(); err != nil {
+	if out, err := exec.CommandContext(t.Context(), "sh", "-ec", `mkfs.ext4 -q -m0 "$0" 300M; mount -o loop "$0" "$1"`, file, small).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
 	t.Cleanup(func() { must.Do(t, unix.Unmount(small, unix.MNT_DETACH)) })
 	s := newService(t, small, `jobs:
   filler: {disk: 128MiB, steps: [{run: x}]}
   neighbour: {disk: 48MiB, egress: {allow: [allowed.test]}, steps: [{run: x}]}
-  huge: {disk: 250MiB, steps: [{run: x}]}`, "artifacts: 1MiB, log: 2MiB, console: 64KiB, network_events: 1000, free_disk: 16MiB")
+  huge: {disk: 290MiB, steps: [{run: x}]}`, "artifacts: 1MiB, log: 2MiB, console: 64KiB, network_events: 1000, free_disk: 16MiB")
 	server, gate := web(t), make(chan struct{})
 	server.Mux.HandleFunc("/gate", func(http.ResponseWriter, *http.Request) { <-gate })
 
