@@ -111,5 +111,6 @@ func TestJobThatFillsItsDiskFailsAlone(t *testing.T) {
 	s.expectCheck(neighbour, "success")
 	s.expectCheck(s.open(3, "huge", "true"), "failure", "not enough room on the host's disk", "limits.free_disk")
 	s.expectCheck(s.open(4, "filler", "true"), "success")
-	must.Equal(t, "jobs in the database", strings.Count(s.jobs("list"), "completed"), 4)
+	listed := s.jobs("list")
+	must.Equal(t, "jobs in the database, and those that a pull request removed", fmt.Sprint(strings.Count(listed, "completed"), strings.Count(listed, "action_required")), "12 8")
 }
