@@ -220,7 +220,7 @@ func (c *chaos) pending() (tasks, all int) {
 }
 
 // With -short it stops at 200. FIREBREAK_SEED chooses another history.
-// The seed fixes the events and the faults; which request meets a fault depends on timing.
+// The seed fixes every draw, but what a maintainer finds to press, and which request meets a fault, depend on timing.
 func TestB14AThousandDeliveriesThroughLossFaultsAndKills(t *testing.T) {
 	seed := must.Get(strconv.ParseUint(cmp.Or(os.Getenv("FIREBREAK_SEED"), "1"), 10, 64))
 	c := &chaos{
@@ -248,8 +248,8 @@ func TestB14AThousandDeliveriesThroughLossFaultsAndKills(t *testing.T) {
 	if testing.Short() {
 		count = 200
 	}
-	for c.tally["deliveries"] < count {
-		if c.step(); c.random.IntN(50) == 0 {
+	for kills := rand.New(rand.NewPCG(seed, 3)); c.tally["deliveries"] < count; {
+		if c.step(); kills.IntN(50) == 0 {
 			c.restart()
 		}
 		// Far ahead of the daemon, nearly every event would be overtaken and run nothing.
@@ -325,6 +325,9 @@ func (c *chaos) judge() {
 	// Whatever is still open has the right result on every Check, unless the daemon was killed twice under it.
 	for _, s := range c.subjects {
 		truth := c.commits[s.HeadSHA]
+		if truth == nil {
+			continue // nothing has happened to it
+		}
 		want := truth.want
 		if truth.gated && !truth.approved {
 			want = map[string]string{gateName: "action_required"}
