@@ -94,7 +94,7 @@ func (x *execution) inVM(ctx context.Context, source machine.Source) event.Outco
 	// The VM ends on time even while a slow reader of its output holds up this goroutine.
 	defer context.AfterFunc(ctx, x.vm.Kill)()
 
-	if err := x.vm.Attach(ctx, x.spec.Rights.Egress, x.noteRefusals); err != nil {
+	if err := x.vm.Attach(ctx, machine.Access{Network: x.spec.Rights.Network}, x.noteRefusals); err != nil {
 		return x.failure(ctx, event.CauseSetup, err)
 	}
 	x.endPhase(event.PhaseAttach)

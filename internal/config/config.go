@@ -14,6 +14,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/policy"
+	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
@@ -34,6 +35,8 @@ type Config struct {
 	VM           VM
 	Images       Images
 	Egress       Egress
+	Registries   preset.Addresses
+	Credentials  Credentials
 	Jobs         Jobs
 	Limits       Limits
 }
@@ -79,14 +82,6 @@ type VM struct {
 	FirstUID int
 }
 
-// Egress is the operator's side of the network policy.
-type Egress struct {
-	Ceiling policy.Policy
-	Resolve policy.Pins
-	DNS     netip.AddrPort
-	Pool    netip.Prefix
-}
-
 // Jobs says how many jobs run at once, and how large they are.
 type Jobs struct {
 	MaxRunning int
@@ -108,6 +103,7 @@ type Limits struct {
 	Connections, Names       int
 	NetworkEvents            int
 	DiskRate, NetworkRate    units.Size
+	Upload, UploadPerHost    units.Size
 	DiskOps                  int
 	FreeDisk                 units.Size
 }
@@ -143,6 +139,7 @@ func Default() *Config {
 			Source: 2 * units.GiB, Log: 256 * units.MiB, Console: 4 * units.MiB,
 			Connections: 1024, Names: 4096, NetworkEvents: 100_000,
 			DiskRate: 500 * units.MiB, DiskOps: 20_000, NetworkRate: 125 * units.MiB,
+			Upload: 8 * units.GiB, UploadPerHost: 4 * units.GiB,
 			FreeDisk: 256 * units.MiB,
 		},
 	}
@@ -179,7 +176,7 @@ func (c *Config) CheckServe() error {
 	need(c.GitHub.AppID == 0, "github.app_id", "the App ID on the App's settings page")
 	need(c.GitHub.PrivateKeyFile == "", "github.private_key_file", "the App's .pem file")
 	need(c.GitHub.WebhookSecretFile == "", "github.webhook_secret_file", "a file that holds the App's webhook secret")
-	return errors.Join(append(errs, c.CheckTLS())...)
+	return errors.Join(append(errs, c.CheckTLS(), c.Credentials.Check())...)
 }
 
 // Ceiling returns the most that any job file may grant.

@@ -14,10 +14,8 @@ import (
 	"strings"
 
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
-	"github.com/firebreak-ci/firebreak/internal/policy"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
-	"github.com/firebreak-ci/firebreak/netns"
 )
 
 const unsupported = "is not supported by this version of Firebreak"
@@ -67,8 +65,10 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 			"warm":            only("0", "every VM boots when its job starts"),
 			"first_uid":       func(v value) { c.VM.FirstUID = v.Int(65536, 2_100_000_000) },
 		}),
-		"images": func(v value) { c.Images.read(v, file) },
-		"egress": section(c.Egress.fields()),
+		"images":      func(v value) { c.Images.read(v, file) },
+		"egress":      func(v value) { c.Egress.read(v, file) },
+		"registries":  c.readRegistries,
+		"credentials": func(v value) { c.Credentials.read(v, file) },
 		"jobs": section(fields{
 			"max_running": count(&c.Jobs.MaxRunning),
 			"capacity":    section(fields{"cpus": count(&c.Jobs.CPUs), "memory": size(&c.Jobs.Memory, jobfile.MinMemory)}),
@@ -82,20 +82,6 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 	}
 	c.GitHub.APIURL = cmp.Or(c.GitHub.APIURL, apiURL(c.GitHub.URL))
 	return c, nil
-}
-
-func (e *Egress) fields() fields {
-	return fields{
-		"ceiling": list(&e.Ceiling, policy.ParseRule),
-		"dns":     parsed(&e.DNS, parseDNS),
-		"pool":    parsed(&e.Pool, parsePool),
-		"resolve": func(v value) {
-			for _, entry := range v.Entries() {
-				host, _ := yamlfile.Parse(entry.Key, policy.ParseTypedHost)
-				e.Resolve[host], _ = yamlfile.Parse(entry.Value, ParseAddress)
-			}
-		},
-	}
 }
 
 func sizeFields(r *jobfile.Rights) fields {
@@ -126,6 +112,8 @@ func (l *Limits) read(v value) {
 		"disk_rate":             size(&l.DiskRate, units.MiB),
 		"disk_ops":              count(&l.DiskOps),
 		"network_rate":          size(&l.NetworkRate, 64*units.KiB),
+		"upload":                size(&l.Upload, units.KiB),
+		"upload_per_host":       size(&l.UploadPerHost, units.KiB),
 		"free_disk":             size(&l.FreeDisk, units.MiB),
 	}, nil)
 	if l.DeliveryMemory < 2*l.Delivery {
@@ -215,23 +203,4 @@ func parseRepository(s string) (string, error) {
 		return "", fmt.Errorf(`%q is not a repository; write "owner/name" or "owner/*"`, s)
 	}
 	return strings.ToLower(s), nil
-}
-
-func parseDNS(s string) (netip.AddrPort, error) {
-	server, err := ParseAddress(s)
-	return netip.AddrPortFrom(server.Addr(), cmp.Or(server.Port(), 53)), err
-}
-
-func parsePool(s string) (netip.Prefix, error) {
-	pool, err := netip.ParsePrefix(s)
-	if err != nil || !pool.Addr().Is4() || pool.Bits() > 30 {
-		return netip.Prefix{}, fmt.Errorf("%q is not a range of IPv4 addresses; write it like 198.18.0.0/16", s)
-	}
-	link, _ := netns.Addresses()
-	for _, taken := range []netip.Prefix{link.Masked(), netip.MustParsePrefix("0.0.0.0/8"), netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("224.0.0.0/3")} {
-		if pool.Overlaps(taken) {
-			return netip.Prefix{}, fmt.Errorf("%s overlaps %s, which a guest cannot route to the proxy; choose another range", s, taken)
-		}
-	}
-	return pool.Masked(), nil
 }

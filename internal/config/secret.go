@@ -5,12 +5,41 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/url"
 	"os"
+	"strings"
+	"unicode"
+
+	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
 // TrimSecret drops what editors and echo put around a secret: a byte-order mark and white space.
 func TrimSecret(content []byte) []byte {
 	return bytes.TrimSpace(bytes.TrimPrefix(content, []byte("\ufeff")))
+}
+
+func readSecret(file string) (string, error) {
+	content, err := jobfile.ReadFile(file, 64*units.KiB)
+	return string(TrimSecret(content)), err
+}
+
+// ProxyURL returns the upstream proxy with its user and password, or nil if there is none.
+func (e Egress) ProxyURL() (*url.URL, error) {
+	if e.ProxyCredentialsFile == "" {
+		return e.Proxy, nil
+	}
+	secret, err := readSecret(e.ProxyCredentialsFile)
+	if err != nil {
+		return nil, fmt.Errorf("egress.proxy_credentials_file: %w", err)
+	}
+	user, password, ok := strings.Cut(secret, ":")
+	if !ok || strings.ContainsFunc(secret, unicode.IsControl) {
+		return nil, fmt.Errorf("egress.proxy_credentials_file: %s must hold one line, USER:PASSWORD", e.ProxyCredentialsFile)
+	}
+	proxy := *e.Proxy
+	proxy.User = url.UserPassword(user, password)
+	return &proxy, nil
 }
 
 // WebhookSecret reads the secret that deliveries are signed with.
@@ -28,16 +57,22 @@ func (g GitHub) WebhookSecret() ([]byte, error) {
 // CheckSecretModes names each secret file that others than its owner can read or change.
 func (c *Config) CheckSecretModes() error {
 	var errs []error
-	for _, file := range []struct {
+	type secretFile struct {
 		name   string
 		closed fs.FileMode
 		fix    string
-	}{
+	}
+	files := []secretFile{
+		{c.Egress.ProxyCredentialsFile, 0o077, "600"},
 		{c.GitHub.PrivateKeyFile, 0o077, "600"},
 		{c.GitHub.WebhookSecretFile, 0o077, "600"},
 		// Servers commonly share this one through a group.
 		{c.TLS.KeyFile, 0o037, "640"},
-	} {
+	}
+	for _, credential := range c.Credentials {
+		files = append(files, secretFile{credential.SecretFile, 0o077, "600"})
+	}
+	for _, file := range files {
 		if file.name == "" {
 			continue
 		}

@@ -31,7 +31,7 @@ func (s *site) bench(image string) bench {
 	m, err := s.host().Boot(s.t.Context(), machine.Shape{Image: image, CPUs: 1, Memory: 512 * units.MiB, Disk: 256 * units.MiB})
 	must.Do(s.t, err)
 	s.t.Cleanup(func() { must.Do(s.t, m.Destroy()) })
-	must.Do(s.t, m.Attach(s.t.Context(), policy.Policy{must.Get(policy.ParseRule("git.test"))}, func(event.Event) error { return nil }))
+	must.Do(s.t, m.Attach(s.t.Context(), machine.Access{Network: jobfile.Network{Egress: policy.Policy{must.Get(policy.ParseRule("git.test"))}}}, func(event.Event) error { return nil }))
 	return bench{m, s.t}
 }
 

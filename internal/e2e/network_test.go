@@ -21,6 +21,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/guest"
+	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/internal/osthread"
 	"github.com/firebreak-ci/firebreak/internal/policy"
@@ -50,7 +51,7 @@ func (s *site) boot(rules string) *job {
 	j := &job{Machine: m}
 	ctx, cancel := context.WithTimeout(s.t.Context(), hangLimit)
 	defer cancel()
-	must.Do(s.t, m.Attach(ctx, allow, j.events.Sink))
+	must.Do(s.t, m.Attach(ctx, machine.Access{Network: jobfile.Network{Egress: allow}}, j.events.Sink))
 	return j
 }
 

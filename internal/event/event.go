@@ -20,9 +20,13 @@ type Event struct {
 	Console      *Console      `json:"console,omitempty"`
 	Blob         *Blob         `json:"blob,omitempty"`
 	Collected    *Collected    `json:"collected,omitempty"`
+	Access       *Access       `json:"access,omitempty"`
 	Lookup       *Lookup       `json:"lookup,omitempty"`
 	Connection   *Connection   `json:"connection,omitempty"`
 	Closed       *Closed       `json:"closed,omitempty"`
+	Request      *Request      `json:"request,omitempty"`
+	Reply        *Reply        `json:"reply,omitempty"`
+	Package      *Package      `json:"package,omitempty"`
 	Drop         *Drop         `json:"drop,omitempty"`
 	Limit        *Limit        `json:"limit,omitempty"`
 	Finished     *Outcome      `json:"finished,omitempty"`

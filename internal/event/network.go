@@ -27,6 +27,17 @@ const (
 	ReasonNameLimit      Reason = "name_limit"
 	ReasonTooManyOpen    Reason = "connection_limit"
 	ReasonPacketProtocol Reason = "not_tcp"
+	ReasonUpload         Reason = "upload_limit"
+	ReasonMethod         Reason = "method_not_allowed"
+	ReasonPath           Reason = "path_not_allowed"
+	ReasonAmbiguousPath  Reason = "ambiguous_path"
+	ReasonBody           Reason = "body_not_allowed"
+	ReasonUpgrade        Reason = "upgrade_not_allowed"
+	ReasonUnmaskable     Reason = "unmaskable"
+	ReasonCertificate    Reason = "bad_certificate"
+	ReasonReadOnly       Reason = "read_only"
+	ReasonNotDownload    Reason = "not_a_download"
+	ReasonNotLinked      Reason = "not_linked"
 )
 
 var explanations = map[Reason]string{
@@ -43,6 +54,17 @@ var explanations = map[Reason]string{
 	ReasonNameLimit:      "the job has looked up too many names",
 	ReasonTooManyOpen:    "the job has too many open connections",
 	ReasonPacketProtocol: "only TCP and DNS leave the VM",
+	ReasonUpload:         "the job has sent as much as it may",
+	ReasonMethod:         "no rule allows this method",
+	ReasonPath:           "no rule allows this path",
+	ReasonAmbiguousPath:  "servers disagree on where this path leads",
+	ReasonBody:           "a GET or HEAD request may have no body",
+	ReasonUpgrade:        "an inspected connection may not change to another protocol",
+	ReasonUnmaskable:     "a credential could not be masked in a range, or in that encoding",
+	ReasonCertificate:    "the server's certificate is not valid for its name; the operator can add an authority with egress.ca_files",
+	ReasonReadOnly:       "a preset only downloads",
+	ReasonNotDownload:    "it is not among the downloads that the preset covers",
+	ReasonNotLinked:      "the registry has not named this exact URL",
 }
 
 // Explain returns the reason as a phrase for people.
@@ -67,7 +89,7 @@ type Lookup struct {
 // Protocol is what the proxy saw on a connection.
 type Protocol string
 
-// The protocols. Inside TLS and Opaque the proxy sees nothing.
+// The protocols. Inside Opaque the proxy sees nothing, nor inside TLS unless the connection is inspected.
 const (
 	TLS    Protocol = "tls"
 	HTTP   Protocol = "http"
@@ -85,6 +107,10 @@ type Connection struct {
 	Rule    string  `json:"rule,omitempty"`
 	// Wildcard says that the job chose part of a name that the host then resolved.
 	Wildcard bool `json:"wildcard,omitempty"`
+	// Inspected says that the host judges each request, and has ended any TLS itself.
+	Inspected bool `json:"inspected,omitempty"`
+	// Link says that no rule allows the host, and only URLs that a registry has named can be had from it.
+	Link bool `json:"link,omitempty"`
 	// Claimed is the TLS server name or Host header, where it differed from Host.
 	Claimed string `json:"claimed,omitempty"`
 }
@@ -94,6 +120,7 @@ type Closed struct {
 	ID        int64    `json:"id"`
 	Protocol  Protocol `json:"protocol,omitempty"`
 	Address   string   `json:"address,omitempty"` // what the host dialled
+	Private   bool     `json:"private,omitempty"` // the operator has pinned that address, or granted its network
 	ECH       bool     `json:"ech,omitempty"`     // the hello offered Encrypted Client Hello, real or dummy
 	BytesUp   int64    `json:"bytes_up"`
 	BytesDown int64    `json:"bytes_down"`

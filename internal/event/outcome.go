@@ -41,6 +41,8 @@ const (
 	CauseFilter      Cause = "filter"
 	CauseApproval    Cause = "approval"
 	CauseRemoved     Cause = "removed"
+	CauseDenied      Cause = "egress_denied"
+	CausePreset      Cause = "preset"
 )
 
 // Outcome is a job's final status, and the last event of its stream.

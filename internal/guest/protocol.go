@@ -51,6 +51,12 @@ type Attach struct {
 	Tools string `json:"tools,omitempty"`
 	// Env is the image's environment, as NAME=value.
 	Env []string `json:"env,omitempty"`
+	// Authorities are certificates, in PEM, for the guest's programs to trust beside their own.
+	Authorities string `json:"authorities,omitempty"`
+	// Presets are the job's, by name.
+	Presets []string `json:"presets,omitempty"`
+	// Mirrors are the URLs, by preset, that the guest's clients must use in place of their own.
+	Mirrors map[string][]string `json:"mirrors,omitempty"`
 }
 
 // DiskID tells one read-only drive from another, by the block that holds its file system's own id.

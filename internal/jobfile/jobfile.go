@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/policy"
+	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
 )
@@ -102,7 +103,21 @@ type Rights struct {
 	Memory  units.Size    `json:"memory"`
 	Disk    units.Size    `json:"disk"`
 	Timeout time.Duration `json:"timeout_ns"`
-	Egress  policy.Policy `json:"egress,omitempty"`
+	Network
+}
+
+// Network is a job's "egress". It has no defaults, but for the operator's limits on uploads.
+type Network struct {
+	// Egress has the rules that pass traffic through unread.
+	Egress   policy.Policy   `json:"egress,omitempty"`
+	Requests policy.Requests `json:"requests,omitempty"`
+	// Presets meet the ceiling only when the job starts, as their addresses can come from its image.
+	Presets []preset.Want `json:"presets,omitempty"`
+	// Upload bounds the bytes that the job sends in all, and UploadPerHost those to any one name.
+	Upload        units.Size `json:"upload,omitempty"`
+	UploadPerHost units.Size `json:"upload_per_host,omitempty"`
+	// FailOnDenied ends the job at its first denial.
+	FailOnDenied bool `json:"fail_on_denied,omitempty"`
 }
 
 // Limits bounds a job file.

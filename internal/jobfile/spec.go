@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/firebreak-ci/firebreak/internal/policy"
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
@@ -21,6 +22,8 @@ type Spec struct {
 	Merge string `json:"merge,omitempty"`
 	// Variables describe the event to the steps.
 	Variables map[string]string `json:"variables,omitempty"`
+	// Credentials names those of the operator's that the job gets. They are chosen as it starts, and never by a job file.
+	Credentials []string `json:"-"`
 }
 
 // StepNames returns the names of the steps, in order.
@@ -39,7 +42,7 @@ func (w Work) Cut() int { return slices.IndexFunc(w.Steps, func(s Step) bool { r
 func (r Rights) Or(defaults Rights) Rights {
 	return Rights{
 		Image: cmp.Or(r.Image, defaults.Image), CPUs: cmp.Or(r.CPUs, defaults.CPUs), Memory: cmp.Or(r.Memory, defaults.Memory),
-		Disk: cmp.Or(r.Disk, defaults.Disk), Timeout: cmp.Or(r.Timeout, defaults.Timeout), Egress: r.Egress,
+		Disk: cmp.Or(r.Disk, defaults.Disk), Timeout: cmp.Or(r.Timeout, defaults.Timeout), Network: r.Network,
 	}
 }
 
@@ -54,13 +57,16 @@ func (r Rights) Under(ceiling Rights) (granted Rights, notes []string) {
 	lowered("memory", r.Memory > ceiling.Memory, ceiling.Memory.String())
 	lowered("disk", r.Disk > ceiling.Disk, ceiling.Disk.String())
 	lowered("timeout", r.Timeout > ceiling.Timeout, units.Duration(ceiling.Timeout))
-	egress, narrowed := r.Egress.Under(ceiling.Egress)
-	if len(narrowed) > 0 {
+	network := r.Network
+	var narrowed, inspected policy.Policy
+	network.Egress, narrowed = r.Egress.Under(ceiling.Egress)
+	network.Requests, inspected = r.Requests.Under(ceiling.Egress)
+	if narrowed = append(narrowed, inspected...); len(narrowed) > 0 {
 		notes = append(notes, fmt.Sprintf("These rules go beyond what the operator allows (egress.ceiling), and hold only within it: %v.", narrowed))
 	}
 	return Rights{
 		Image: r.Image, CPUs: min(r.CPUs, ceiling.CPUs), Memory: min(r.Memory, ceiling.Memory),
-		Disk: min(r.Disk, ceiling.Disk), Timeout: min(r.Timeout, ceiling.Timeout), Egress: egress,
+		Disk: min(r.Disk, ceiling.Disk), Timeout: min(r.Timeout, ceiling.Timeout), Network: network,
 	}, notes
 }
 

@@ -32,7 +32,7 @@ func (h *Host) Probe(ctx context.Context) (err error) {
 	defer func() { err = errors.Join(err, m.Destroy()) }()
 	ctx, cancel := context.WithTimeoutCause(ctx, bootTimeout, errors.New("the VM booted, but then did not answer"))
 	defer cancel()
-	if err := m.Attach(ctx, policy.Policy{rule}, func(event.Event) error { return nil }); err != nil {
+	if err := m.Attach(ctx, Access{Network: jobfile.Network{Egress: policy.Policy{rule}}}, func(event.Event) error { return nil }); err != nil {
 		return err
 	}
 	var out strings.Builder

@@ -37,8 +37,11 @@ func Public(addr netip.Addr, own []netip.Addr) bool {
 	if !addr.Is4() && !globalUnicast6.Contains(addr) {
 		return false
 	}
-	return !slices.ContainsFunc(reserved, func(p netip.Prefix) bool { return p.Contains(addr) }) &&
-		!slices.ContainsFunc(own, func(a netip.Addr) bool { return a.Unmap() == addr })
+	return !slices.ContainsFunc(reserved, func(p netip.Prefix) bool { return p.Contains(addr) }) && !isOwn(addr, own)
+}
+
+func isOwn(addr netip.Addr, own []netip.Addr) bool {
+	return slices.ContainsFunc(own, func(a netip.Addr) bool { return a.Unmap() == addr })
 }
 
 // Pins are the operator's fixed answers for names. A pinned address may be private.

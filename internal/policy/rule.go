@@ -84,6 +84,12 @@ func RuleFor(host Host, port uint16) Rule {
 	return Rule{host: host, ports: ports(port)}
 }
 
+// Exactly returns the rule that allows host on one port.
+func Exactly(host Host, port uint16) Rule { return Rule{host: host, ports: ports(port)} }
+
+// Allows reports whether the rule covers host on port.
+func (r Rule) Allows(host Host, port uint16) bool { return Policy{r}.Connect(host, port).Allowed() }
+
 // Wildcard reports whether the rule leaves part of the name to the job.
 func (r Rule) Wildcard() bool { return r.wildcard }
 

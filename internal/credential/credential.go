@@ -1,0 +1,107 @@
+// Package credential holds the secrets that the host adds to a job's requests. None of them enters a VM.
+package credential
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/mask"
+	"github.com/firebreak-ci/firebreak/internal/policy"
+)
+
+// Basic is the one scheme that encodes its secret, together with a user.
+const Basic = "Basic"
+
+const maxSecret = 8 << 10
+
+// Binding says where a secret goes.
+type Binding struct {
+	Name  string
+	Route policy.RequestRule
+	// Header gets Scheme, if there is one, and the secret.
+	Header, Scheme, User string
+	// Variable, if set, holds the placeholder in the guest.
+	Variable string
+}
+
+// Placeholder is what a guest has in place of the secret, for the programs that will not start without one.
+func (b Binding) Placeholder() string { return "firebreak-placeholder-" + b.Name }
+
+// Credential is a Binding with its secret. Printing or encoding it does not show that.
+type Credential struct {
+	Binding
+	hidden *hidden
+}
+
+type hidden struct{ secret, token string }
+
+// Bind checks a secret, and joins it to b.
+func (b Binding) Bind(secret string) (Credential, error) {
+	switch {
+	case len(secret) < mask.MinLength:
+		return Credential{}, fmt.Errorf("the secret is shorter than %d characters, too short to mask; use a longer one", mask.MinLength)
+	case len(secret) > maxSecret || strings.ContainsFunc(secret, unicode.IsControl):
+		return Credential{}, errors.New("the secret does not fit in a header; the file must hold one line of at most 8KiB, and nothing else")
+	}
+	h := &hidden{secret, secret}
+	if b.Scheme == Basic {
+		h.token = base64.StdEncoding.EncodeToString([]byte(b.User + ":" + secret))
+	}
+	return Credential{b, h}, nil
+}
+
+// Put sets the credential's header, in place of whatever the job put there.
+func (c Credential) Put(h http.Header) {
+	h.Set(c.Header, strings.TrimPrefix(c.Scheme+" "+c.hidden.token, " "))
+}
+
+// Set is the credentials of one job.
+type Set []Credential
+
+// On reports whether some credential is bound to host on port.
+func (s Set) On(host policy.Host, port uint16) bool {
+	return slices.ContainsFunc(s, func(c Credential) bool { return c.Route.Host.Allows(host, port) })
+}
+
+// For returns the first credential whose route a request is on. Whether it travels in TLS is for the caller to check.
+func (s Set) For(host policy.Host, port uint16, method, rawPath string) (Credential, bool) {
+	for _, c := range s {
+		if c.Route.Host.Allows(host, port) && c.Route.Judge(method, rawPath) == event.ReasonRule {
+			return c, true
+		}
+	}
+	return Credential{}, false
+}
+
+// Names returns the credentials' names.
+func (s Set) Names() (names []string) {
+	for _, c := range s {
+		names = append(names, c.Name)
+	}
+	return names
+}
+
+// Env returns the placeholders, as NAME=value.
+func (s Set) Env() (env []string) {
+	for _, c := range s {
+		if c.Variable != "" {
+			env = append(env, c.Variable+"="+c.Placeholder())
+		}
+	}
+	return env
+}
+
+// Masker returns one for all the secrets.
+func (s Set) Masker() mask.Masker {
+	var secrets []string
+	for _, c := range s {
+		secrets = append(secrets, c.hidden.secret, c.hidden.token)
+	}
+	return mask.New(secrets...)
+}
