@@ -182,6 +182,6 @@ func (c *Config) CheckServe() error {
 // Ceiling returns the most that any job file may grant.
 func (c *Config) Ceiling() jobfile.Rights {
 	ceiling := c.Jobs.Ceiling
-	ceiling.Egress = c.Egress.Ceiling
+	ceiling.Egress, ceiling.Upload, ceiling.UploadPerHost = c.Egress.Ceiling, c.Limits.Upload, c.Limits.UploadPerHost
 	return ceiling
 }

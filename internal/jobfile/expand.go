@@ -105,8 +105,6 @@ func (c cell) job(j Job, left *units.Size) Job {
 	for _, s := range slices.Concat(j.Work.Artifacts, j.Work.JUnit, j.Needs) {
 		*left -= units.Size(itemSize + len(s))
 	}
-	for _, rule := range j.Rights.Egress {
-		*left -= units.Size(len(rule.String()))
-	}
+	*left -= j.Rights.size()
 	return j
 }

@@ -113,7 +113,7 @@ func TestMistakesGetPlaceAndFix(t *testing.T) {
 		{job("    egress: [a.test]"), "3:13", `"allow:"`},
 		{job("    egress:\n      allow:\n        - *.a.test"), "5:11", "in quotes"},
 		{job("    egress: {allow: [https://a.test/x]}"), "3:22", "write only the host: a.test"},
-		{job("    egress: {allow: [{host: a.test, methods: [GET]}]}"), "3:37", "not supported"},
+		{job("    egress: {allow: [{host: a.test, methods: []}]}"), "3:46", "methods is empty"},
 		{job("    egress: {resolve: {a.test: 127.0.0.1}}"), "3:14", "unknown key"},
 		{steps("      - make"), "4:9", `"- run: COMMAND"`},
 		{steps("      run: make"), "4:7", `start each item with "- "`},

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/firebreak-ci/firebreak/images"
-	"github.com/firebreak-ci/firebreak/internal/policy"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
 )
@@ -22,7 +21,6 @@ const (
 
 const (
 	maxSteps    = 256
-	maxRules    = 1024
 	maxStepName = 80
 	maxWarnings = 100
 	// maxEnvValue is just under what Linux passes to a program in one variable.
@@ -60,12 +58,10 @@ var (
 		"name":              "is not needed: a job and its Check are named after the job's key",
 		"run":               `belongs to a step; write "steps:" and under it "- run: ..."`,
 		"allow":             `belongs under "egress:"; indent it further`,
+		"on_denied":         `belongs under "egress:"; indent it further`,
+		"upload":            `belongs under "egress:"; indent it further`,
+		"upload_per_host":   `belongs under "egress:"; indent it further`,
 		"network":           `belongs to a step; a job with no "egress" has no network`,
-	}
-	ruleHints = yamlfile.Hints{
-		"methods": unsupported + ", knowing that the rule then allows every request to the host",
-		"paths":   unsupported + ", knowing that the rule then allows every request to the host",
-		"preset":  unsupported + " and list the hosts",
 	}
 )
 
@@ -176,7 +172,7 @@ func (p *parser) readJob(e yamlfile.Entry, m *matrix, keys []string) entry {
 		"memory":    func(v yamlfile.Value) { job.Rights.Memory = v.Size(MinMemory) },
 		"disk":      func(v yamlfile.Value) { job.Rights.Disk = v.Size(MinDisk) },
 		"timeout":   func(v yamlfile.Value) { job.Rights.Timeout = v.Duration() },
-		"egress":    func(v yamlfile.Value) { job.Rights.Egress = p.readEgress(v) },
+		"egress":    func(v yamlfile.Value) { job.Rights.Network = p.readEgress(v) },
 		"env":       func(v yamlfile.Value) { job.Work.Env = readEnv(v, m) },
 		"user":      func(v yamlfile.Value) { job.Work.User, _ = yamlfile.Parse(v, parseUser) },
 		"checkout":  func(v yamlfile.Value) { job.Work.Checkout = readCheckout(v) },
@@ -190,7 +186,7 @@ func (p *parser) readJob(e yamlfile.Entry, m *matrix, keys []string) entry {
 	if known && !hasSteps {
 		e.Key.Fail(fmt.Sprintf(`job %q has no steps; add "steps:" and under it "- run: ..."`, e.Name))
 	}
-	if c := job.Work.Checkout; (c.Submodules || c.LFS) && len(job.Rights.Egress) == 0 {
+	if c := job.Work.Checkout; (c.Submodules || c.LFS) && len(job.Rights.Items()) == 0 {
 		p.warn(e.Key, "submodules and LFS files are fetched from inside the VM, and this job has no network; add their hosts under egress.allow")
 	}
 	for _, n := range read.needs {
@@ -225,36 +221,6 @@ func parseUser(s string) (string, error) {
 		return "", fmt.Errorf("%q is not a user; give a name from the image, or a numeric id", s)
 	}
 	return s, nil
-}
-
-func (p *parser) readEgress(v yamlfile.Value) policy.Policy {
-	if !v.IsMap() && !v.IsNull() {
-		v.Fail(`egress holds "allow:" and under it the list of hosts; leave egress out for no network`)
-		return nil
-	}
-	var rules policy.Policy
-	add := func(v yamlfile.Value) {
-		if rule, ok := yamlfile.Parse(v, policy.ParseRule); ok {
-			rules = append(rules, rule)
-			if warning := rule.Warning(); warning != "" {
-				p.warn(v, warning)
-			}
-		}
-	}
-	v.Fields(yamlfile.Fields{"allow": func(v yamlfile.Value) {
-		for i, item := range v.List() {
-			switch {
-			case i == maxRules:
-				item.Fail(fmt.Sprintf("a job may have %d rules; use a wildcard", maxRules))
-				return
-			case !item.IsMap():
-				add(item)
-			case item.Fields(yamlfile.Fields{"host": add}, ruleHints) && len(item.Entries()) == 0:
-				item.Fail(`this rule names no host; add "host"`)
-			}
-		}
-	}}, yamlfile.Hints{"on_denied": unsupported, "deny": "is not needed: whatever is not allowed is denied"})
-	return rules
 }
 
 func readEnv(v yamlfile.Value, m *matrix) map[string]string {

@@ -23,8 +23,9 @@ func parse(text string) error {
 	return err
 }
 
-func job(keys string) string  { return "jobs: {a: {steps: [{run: x}], " + keys + "}}" }
-func step(keys string) string { return "jobs: {a: {steps: [{run: x, " + keys + "}]}}" }
+func job(keys string) string    { return "jobs: {a: {steps: [{run: x}], " + keys + "}}" }
+func allow(items string) string { return job("egress: {allow: [" + items + "]}") }
+func step(keys string) string   { return "jobs: {a: {steps: [{run: x, " + keys + "}]}}" }
 
 func read(t *testing.T, name string) string {
 	t.Helper()
@@ -127,6 +128,34 @@ func TestSchemaAndParserRefuseTheSameMistakes(t *testing.T) {
 		{job("cpus: 0"), "0", "from 1 to 32"},
 		{job("env: {FIREBREAK_A: b}"), "FIRE", "another name"},
 		{job("egress: {allow: ['https://a.test']}"), "'h", "only the host"},
+		{allow("{host: a.test, methods: []}"), "[]", "leave it out"},
+		{allow("{host: a.test, paths: []}"), "[]", "leave it out"},
+		{allow("{host: a.test, paths: null}"), "null", "paths is empty"},
+		{allow("{host: a.test, method: GET}"), "method", `called "methods"`},
+		{allow("{host: a.test, path: /a}"), "path", `called "paths"`},
+		{allow("{host: a.test, methods: GET, HEAD}"), "HEAD", "in brackets"},
+		{allow("{host: a.test, methods: 'GET, HEAD'}"), "'G", "one to an item"},
+		{allow("{host: a.test, paths: [pub/**]}"), "pub", "start it with a slash"},
+		{allow("{host: a.test, paths: ['/a?b=c']}"), "'/", "queries"},
+		{allow("{host: a.test, repositories: [a/b]}"), "[a", "preset: git"},
+		{allow("a.test, {methods: [GET]}"), "{m", "remove its dash"},
+		{allow("{x-note: 1}"), "{x", "names no host"},
+		{allow("'preset go'"), "'p", `"- preset: go"`},
+		{allow("{preset: pypi}"), "pypi", `"preset: pip"`},
+		{allow("{preset: NPM}"), "NPM", `did you mean "npm"`},
+		{allow("{preset: maven}"), "maven", "go, npm, pip"},
+		{allow("{preset: [go, npm]}"), "[go", "each its own"},
+		{allow("{presets: [go]}"), "presets", `"- preset: go"`},
+		{allow("{preset: go, host: a.test}"), "a.test", "has no host"},
+		{allow("{preset: go, methods: [PUT]}"), "[PUT", "protocol's own"},
+		{allow("{preset: go, repositories: [a/b]}"), "[a", "only the git preset"},
+		{allow("{preset: git}"), "git", "repositories: [acme/lib]"},
+		{allow("{preset: git, repositories: []}"), "[]", "is empty"},
+		{allow("{preset: git, repositories: ['acme/*']}"), "'a", "owner/name"},
+		{job("egress: {presets: [go]}"), "presets", `item of "allow:"`},
+		{job("egress: {on_denied: true}"), "true", "fail or continue"},
+		{job("egress: {upload: 100}"), "100", "no unit"},
+		{job("on_denied: fail"), "on_denied", `under "egress:"`},
 		{job("on: pull-request"), "pull", `did you mean "pull_request"`},
 		{job("on: [push, schedule]"), "sched", "not an event"},
 		{job("on: {pull_request_target: }"), "pull", `write "pull_request"`},
@@ -173,6 +202,10 @@ func TestSchemaAndParserRefuseTheSameMistakes(t *testing.T) {
 func TestMistakesThatOnlyTheParserSees(t *testing.T) {
 	const s = "steps: [{run: x}]"
 	for _, m := range []mistake{
+		{allow("preset:go"), "preset", "space after the colon"},
+		{allow("{host: a.test, methods: [CONNECT]}"), "CONNECT", "not a method"},
+		{allow("{host: a.test, paths: [/a/../b]}"), "/a/", "only dots"},
+		{job("egress: {upload: 0B}"), "0B", "at least 1KiB"},
 		{job("needs: a"), "a}", "itself"},
 		{job("needs: [first, second]"), "first", "the jobs are a"},
 		{"jobs: {build: {" + s + "}, a: {" + s + ", needs: biuld}}", "biuld", `did you mean "build"`},

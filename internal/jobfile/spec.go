@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/firebreak-ci/firebreak/internal/policy"
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
@@ -57,17 +56,11 @@ func (r Rights) Under(ceiling Rights) (granted Rights, notes []string) {
 	lowered("memory", r.Memory > ceiling.Memory, ceiling.Memory.String())
 	lowered("disk", r.Disk > ceiling.Disk, ceiling.Disk.String())
 	lowered("timeout", r.Timeout > ceiling.Timeout, units.Duration(ceiling.Timeout))
-	network := r.Network
-	var narrowed, inspected policy.Policy
-	network.Egress, narrowed = r.Egress.Under(ceiling.Egress)
-	network.Requests, inspected = r.Requests.Under(ceiling.Egress)
-	if narrowed = append(narrowed, inspected...); len(narrowed) > 0 {
-		notes = append(notes, fmt.Sprintf("These rules go beyond what the operator allows (egress.ceiling), and hold only within it: %v.", narrowed))
-	}
+	network, narrowed := r.under(ceiling.Network)
 	return Rights{
 		Image: r.Image, CPUs: min(r.CPUs, ceiling.CPUs), Memory: min(r.Memory, ceiling.Memory),
 		Disk: min(r.Disk, ceiling.Disk), Timeout: min(r.Timeout, ceiling.Timeout), Network: network,
-	}, notes
+	}, append(notes, narrowed...)
 }
 
 // Hash identifies a set of rights.

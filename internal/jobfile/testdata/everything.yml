@@ -36,6 +36,12 @@ jobs:
       allow:
         - git.example.test
         - {host: "*.example.test:8443"}
+        - {host: files.example.test, methods: [GET, HEAD], paths: [/pub/**]}
+        - preset: go
+        - {preset: git, repositories: [acme/lib]}
+      on_denied: fail
+      upload: 10MiB
+      upload_per_host: 1MiB
     artifacts: [coverage.out, "dist/**", "!dist/*.tmp"]
     junit: reports/*.xml
     steps:
