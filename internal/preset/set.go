@@ -1,71 +1,147 @@
 package preset
 
 import (
-	"context"
-	"errors"
-	"io"
-	"net/http"
+	"cmp"
+	"slices"
+	"strings"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/policy"
 )
 
-// Request is an HTTP request, from the guest or on its way out.
-type Request struct {
-	Origin
-	Method string
-	// Path and Query are byte for byte as on the wire. Query has no "?".
-	Path, Query string
-	Header      http.Header
-	// Body is nil if there is none. Length is -1 if it is not known.
-	Body   io.Reader
-	Length int64
+// A protocol knows the requests that are its own. Without a plan, the reason says why there is none.
+type protocol interface {
+	judge(r Request) (*plan, event.Reason)
 }
 
-// Outgoing is a request that a preset sends.
-type Outgoing struct {
-	Request
-	// Link says that the registry named this URL, which is not one of its protocol's own.
-	Link bool
-	// Anonymous keeps the operator's credentials off the request, even on a route that one is bound to.
-	Anonymous bool
-	// Plain asks for a reply with no content encoding, so that it can be read.
-	Plain bool
-	// Package, if set, is recorded once the server begins to send it.
-	Package *event.Package
+// site is a registry with what a job has learnt of it.
+type site struct {
+	Registry
+	protocol
 }
 
-// Sender records a request, checks the server's address and certificate, and sends it. It follows no redirect.
-// The reply's body must be closed.
-type Sender func(context.Context, Outgoing) (*http.Response, error)
+// precedence settles which of two presets at one address is asked first: the one whose paths are the more distinct.
+var precedence = []Kind{Git, Containers, Go, Cargo, Apt, NPM, Pip}
 
-// Refusal is an error that is a verdict. A Fetch returns it, before it has sent anything, for what only the request's body shows.
-type Refusal struct{ Reason event.Reason }
-
-func (r Refusal) Error() string { return r.Reason.Explain() }
-
-// Fetch is a preset's answer to one request of the guest's.
-type Fetch struct {
-	// Registry is the one that the request is for, or that named its URL. It is zero if there is none.
-	Registry Registry
-	// Reason is event.ReasonRule if the request may go on.
-	Reason event.Reason
-}
-
-// Do sends what the protocol needs of an allowed request, and returns the reply for the guest.
-// Any link in the reply is admitted by the time that its body ends.
-func (f Fetch) Do(context.Context, Sender) (*http.Response, error) {
-	return nil, errors.New("no protocol is known")
+func newProtocol(r Registry) protocol {
+	base := r.Address.Base()
+	switch r.Kind {
+	case Go:
+		return goProxy{base}
+	case NPM:
+		return npm{base}
+	case Pip:
+		return pip{base}
+	case Cargo:
+		return &cargo{address: r.Address}
+	case Apt:
+		return apt{base}
+	case Containers:
+		return newContainers(r.Address)
+	case Git:
+		return newGit(r.Address)
+	default:
+		return nil
+	}
 }
 
 // Set is the presets of one job, with the links that they have seen. It is safe for concurrent use.
-type Set struct{ registries []Registry }
+type Set struct {
+	sites []*site
+	links *links
+}
 
 // NewSet returns a Set that has seen no link.
-func NewSet(registries []Registry) *Set { return &Set{registries} }
+func NewSet(registries []Registry) *Set {
+	s := &Set{links: newLinks()}
+	for _, r := range registries {
+		if p := newProtocol(r); p != nil {
+			s.sites = append(s.sites, &site{r, p})
+		}
+	}
+	slices.SortStableFunc(s.sites, func(a, b *site) int {
+		return cmp.Or(len(b.Address.path)-len(a.Address.path), slices.Index(precedence, a.Kind)-slices.Index(precedence, b.Kind))
+	})
+	return s
+}
 
 // Linked reports whether a registry has named a URL on this host and port. Port 0 stands for any.
-func (s *Set) Linked(policy.Host, uint16) bool { return false }
+func (s *Set) Linked(host policy.Host, port uint16) bool { return s.links.namer(host, port) != nil }
 
 // Admit judges a request. It reads none of the body, and sends nothing.
-func (s *Set) Admit(Request) Fetch { return Fetch{Reason: event.ReasonNotDownload} }
+func (s *Set) Admit(r Request) Fetch {
+	at, own, reason := s.judge(r)
+	if r.reads() && reason != event.ReasonReadOnly && (own == nil || own.loose) {
+		if to, l, ok := s.links.find(target{r.Origin, r.Path, r.Query}); ok {
+			return s.fetch(l.site, r, l.plan(to))
+		}
+	}
+	if own != nil {
+		return s.fetch(at, r, own)
+	}
+	if namer := s.links.namer(r.Host, r.Port); at == nil && namer != nil {
+		at, reason = namer, event.ReasonNotLinked
+	}
+	if at == nil {
+		return Fetch{Reason: event.ReasonNotDownload}
+	}
+	if !r.reads() && !strings.HasSuffix(r.Path, "/"+uploadPack) {
+		reason = event.ReasonReadOnly
+	}
+	return Fetch{Registry: at.Registry, Reason: reason}
+}
+
+func (s *Set) fetch(at *site, r Request, p *plan) Fetch {
+	return Fetch{Registry: at.Registry, Reason: event.ReasonRule, call: &call{plan: *p, set: s, site: at, guest: r}}
+}
+
+// judge asks the protocols at a request's origin. Without a plan, it returns the site that came nearest, if any is there.
+func (s *Set) judge(r Request) (nearest *site, _ *plan, reason event.Reason) {
+	best := -1
+	for _, at := range s.sites {
+		if at.Address.Origin != r.Origin {
+			continue
+		}
+		p, why := at.judge(r)
+		if p != nil {
+			if p.to == (target{}) {
+				p.to = target{r.Origin, r.Path, ""}
+			}
+			return at, p, event.ReasonRule
+		}
+		rank := 0
+		if why == event.ReasonReadOnly {
+			rank = 2
+		} else if strings.HasPrefix(r.Path, at.Address.path) {
+			rank = 1
+		}
+		if rank > best {
+			nearest, reason, best = at, why, rank
+		}
+	}
+	return nearest, nil, reason
+}
+
+// below returns the parts of a GET or HEAD request's path under base. If the reason is not "", it is a refusal.
+func below(r Request, base policy.Path) ([]string, event.Reason) {
+	path, err := policy.ParsePath(r.Path)
+	if err != nil {
+		return nil, event.ReasonAmbiguousPath
+	}
+	parts, ok := path.Below(base)
+	switch {
+	case !ok:
+		return nil, event.ReasonNotDownload
+	case !r.reads():
+		return nil, event.ReasonReadOnly
+	}
+	return parts, ""
+}
+
+// verdict is how a protocol with no queries ends: p is nil if the path is not its own.
+func verdict(r Request, p *plan) (*plan, event.Reason) {
+	if p == nil || r.Query != "" {
+		return nil, event.ReasonNotDownload
+	}
+	return p, event.ReasonRule
+}
