@@ -24,6 +24,8 @@ import (
 const (
 	suite   = "bookworm"
 	keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
+	// sourcesFile is where, in the work folder, customize.sh lists apt's sources.
+	sourcesFile = "/sources"
 )
 
 var packages = []string{
@@ -104,6 +106,13 @@ func (s Store) build(ctx context.Context, work string, progress io.Writer) (Imag
 			return Image{}, err
 		}
 	}
+	addresses, err := builtAddresses(work + sourcesFile)
+	if err == nil {
+		err = s.SetAddresses(image, addresses)
+	}
+	if err != nil {
+		return Image{}, err
+	}
 	return image, s.setName(image)
 }
 
@@ -126,7 +135,7 @@ func (s Store) bootstrap(ctx context.Context, work, root string, progress io.Wri
 	}
 	var log bytes.Buffer
 	cmd := exec.CommandContext(ctx, "mmdebstrap", args...)
-	cmd.Env = append(os.Environ(), "FIREBREAK_HOOK="+hook)
+	cmd.Env = append(os.Environ(), "FIREBREAK_HOOK="+hook, "FIREBREAK_SOURCES="+work+sourcesFile)
 	cmd.Stdout = io.MultiWriter(&log, &stageFilter{w: progress})
 	cmd.Stderr = cmd.Stdout
 	// In namespaces of its own, its mounts and children end with it, and it with us.

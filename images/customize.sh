@@ -14,6 +14,9 @@ mv kernel/lib/modules "$root/usr/lib/"
 rm -r kernel ./linux-image-*.deb
 chroot "$root" depmod "$(ls "$root/usr/lib/modules")"
 
+# shellcheck disable=SC2016 # apt fills in the field
+apt-get indextargets --no-release-info --format '$(REPO_URI)' >"$FIREBREAK_SOURCES"
+
 chroot "$root" useradd --create-home --uid 1000 --shell /bin/bash runner
 
 # mmdebstrap copies these from the host that builds, which a job has no business knowing.

@@ -160,8 +160,10 @@ func (s Store) byAge(folder string) (files []storedFile, err error) {
 }
 
 func (s Store) removeFile(f storedFile) error {
-	if err := os.Remove(s.rootPath(f.Name())); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+	for _, record := range []string{s.rootPath(f.Name()), s.addressesPath(f.Name())} {
+		if err := os.Remove(record); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
 	return os.Remove(f.path)
 }

@@ -6,6 +6,7 @@
 //	blobs/sha256-<hex>
 //	names/<name>.json
 //	roots/sha256-<hex>.json, by which an image is found once its name has moved on
+//	addresses/sha256-<hex>.json, the registries that its clients use
 package images
 
 import (

@@ -5,15 +5,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"maps"
 	"os"
 	"regexp"
+	"slices"
 	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/firebreak-ci/firebreak/images"
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/machine"
+	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/text"
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
@@ -45,7 +50,10 @@ func imageCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return printImages([]images.Image{image})
+		if _, read := machine.Images(c).Addresses(image); !read { // an older Firebreak built it
+			readAddresses(cmd.Context(), c, image)
+		}
+		return printImages(withAddresses(c, image))
 	}
 	list.RunE = func(*cobra.Command, []string) error {
 		c, err := configFile.loadOrDefault()
@@ -57,9 +65,9 @@ func imageCommand() *cobra.Command {
 		case err != nil:
 			return err
 		case asJSON:
-			return writeJSON(os.Stdout, stored)
+			return writeJSON(os.Stdout, withAddresses(c, stored...))
 		default:
-			return printImages(stored)
+			return printImages(withAddresses(c, stored...))
 		}
 	}
 	return cmd
@@ -83,13 +91,14 @@ func imageImportCommand(configFile *configFlag) *cobra.Command {
 		if err != nil {
 			return fmt.Errorf("import %s: %w", args[0], err)
 		}
+		readAddresses(cmd.Context(), c, image)
 		if !c.Images.Allows(image.Name) {
 			say("to let the daemon's jobs use it, add %q to images.allow", image.Name)
 		}
 		if *asJSON {
-			return writeJSON(os.Stdout, image)
+			return writeJSON(os.Stdout, withAddresses(c, image)[0])
 		}
-		return printImages([]images.Image{image})
+		return printImages(withAddresses(c, image))
 	}
 	return cmd
 }
@@ -157,7 +166,56 @@ func imagePruneCommand(configFile *configFlag) *cobra.Command {
 	return cmd
 }
 
-func printImages(list []images.Image) error {
+// readAddresses only warns, since images are also stored on hosts that run no VM.
+func readAddresses(ctx context.Context, c *config.Config, image images.Image) {
+	var host *machine.Host
+	_, err := machine.Images(c).Get(images.Default)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = errors.New("there is no kernel to boot until the default image is built")
+	} else if err == nil {
+		host, err = machine.NewHost(ctx, c, os.Stderr)
+	}
+	if err == nil {
+		err = host.ReadAddresses(ctx, image)
+	}
+	if _, read := machine.Images(c).Addresses(image); err != nil && !read {
+		say("warning: the image's registries are left for the first job with a preset to read: %v", err)
+	} else if err != nil {
+		say("warning: the image's registries stay as they were read before: %v", err)
+	}
+}
+
+// listedImage is an image with the addresses that presets take from it. They are nil if it was pulled, or they have not been read.
+type listedImage struct {
+	images.Image
+	Registries preset.Addresses `json:"registries"`
+}
+
+func withAddresses(c *config.Config, stored ...images.Image) []listedImage {
+	list := make([]listedImage, len(stored))
+	for i, image := range stored {
+		if list[i].Image = image; !image.Pulled() {
+			list[i].Registries, _ = machine.Images(c).Addresses(image)
+		}
+	}
+	return list
+}
+
+// printAddresses adds a second table, if any image has something for it.
+func printAddresses(list []listedImage) error {
+	table, heading := newTable(), "\nIMAGE\tPRESET\tADDRESS\n"
+	for _, i := range list {
+		for _, kind := range slices.Sorted(maps.Keys(i.Registries)) {
+			for _, address := range i.Registries[kind] {
+				fmt.Fprintf(table, "%s%s\t%s\t%s\n", heading, i.Name, kind, address)
+				heading = ""
+			}
+		}
+	}
+	return table.Flush()
+}
+
+func printImages(list []listedImage) error {
 	table := newTable()
 	fmt.Fprintln(table, "NAME\tDIGEST\tSIZE\tKERNEL\tBUILT\tSOURCE")
 	for _, i := range list {
@@ -169,7 +227,7 @@ func printImages(list []images.Image) error {
 		}
 		fmt.Fprintf(table, "%s\t%.19s\t%s\t%s\t%s\t%s\n", i.Name, i.Root.Digest, units.Size(i.Root.Size), cmp.Or(i.KernelVersion, "-"), localTime(i.Built), source)
 	}
-	return table.Flush()
+	return errors.Join(table.Flush(), printAddresses(list))
 }
 
 func newTable() *tabwriter.Writer { return tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0) }

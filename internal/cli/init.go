@@ -39,6 +39,9 @@ func initCommand() *cobra.Command {
 			return err
 		}
 		fmt.Printf("Wrote %s for a %s project:\n\n%s\n", text.Line(path), job.Language, text.Plain(string(job.YAML())))
+		if kind := job.Preset(); kind != "" {
+			job.Notes = append(job.Notes, fmt.Sprintf("A host in egress.allow takes uploads too. To allow only downloads, put `- preset: %s` in place of the registry's hosts.", kind))
+		}
 		for _, note := range job.Notes {
 			fmt.Println("Note:", text.Line(note))
 		}

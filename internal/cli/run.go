@@ -94,6 +94,7 @@ func (f *runFlags) prepare(ctx context.Context, argv []string) (localJob, error)
 	if local.host, err = openHost(ctx, c); err != nil {
 		return localJob{}, err
 	}
+	local.host.TrustPulled = f.config.path == ""
 	// An image that cannot be used is the job's failure, which is reported as the VM boots.
 	if _, _, err := local.host.Prepare(ctx, local.spec.Rights.Image); err != nil && !errors.Is(err, images.ErrUnusable) {
 		return localJob{}, err

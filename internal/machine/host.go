@@ -33,6 +33,8 @@ type Host struct {
 	Progress io.Writer
 	// KeepFree is what must be left on the host's disk beside each new VM's own.
 	KeepFree units.Size
+	// TrustPulled lets an image that a job named say where its presets lead. It is for a caller that trusts the job file.
+	TrustPulled bool
 	// AfterStep, if set, is called after each step of a VM's set-up. An error from it fails that step.
 	AfterStep func(Step) error
 

@@ -2,7 +2,6 @@ package starter
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"go/version"
 	"path"
@@ -19,9 +18,7 @@ const (
 	strictGo = "go1.21"
 )
 
-type goSettings struct{ GOPROXY, GOSUMDB, GONOPROXY string }
-
-func (j *Job) forGo(p *project, c clients) error {
+func (j *Job) forGo(p *project, c tools) error {
 	manifest, dirs := p.read("go.mod"), []string{"."}
 	j.test = []string{"go test ./..."}
 	if p.has("go.work") {
@@ -68,18 +65,17 @@ func goRequirements(p *project, dirs []string) ([]string, error) {
 	return slices.DeleteFunc(required, func(m string) bool { return slices.Contains(own, m) }), nil
 }
 
-func (j *Job) allowGo(c clients, required []string) {
-	var configured, standard goSettings
-	query := []string{"go", "env", "-json", "GOPROXY", "GOSUMDB", "GONOPROXY"}
-	if json.Unmarshal([]byte(c.ask(query...)), &configured) != nil {
+func (j *Job) allowGo(c tools, required []string) {
+	configured, answered := c.configured().Go()
+	if !answered {
 		j.unknown("the module proxy's address, because go is not installed here or did not say")
 		return
 	}
-	_ = json.Unmarshal([]byte(c.askUnconfigured("GO", []string{"GOENV=off"}, query...)), &standard)
+	standard, _ := c.unconfigured("GO", "GOENV=off").Go()
 
 	var carried []string
 	if configured.GOPROXY != standard.GOPROXY {
-		for _, proxy := range goProxies(configured.GOPROXY) {
+		for _, proxy := range configured.Proxies() {
 			if address := j.carry(proxy); address != "" {
 				carried = append(carried, address)
 			}
@@ -87,7 +83,7 @@ func (j *Job) allowGo(c clients, required []string) {
 	}
 	if carried != nil {
 		j.setenv("GOPROXY", strings.Join(carried, ","))
-	} else if j.allow(goProxies(standard.GOPROXY)...); len(j.Egress) == 0 {
+	} else if j.allow(standard.Proxies()...); len(j.Egress) == 0 {
 		j.unknown("the module proxy's address, because go is set to use none")
 	}
 
@@ -101,27 +97,11 @@ func (j *Job) allowGo(c clients, required []string) {
 			j.setenv("GOSUMDB", database[0]+" "+address)
 		}
 	default:
-		name, _, _ := strings.Cut(database[0], "+")
-		if j.allow("https://" + name); configured.GOSUMDB != standard.GOSUMDB {
+		if j.allow(configured.ChecksumURL()); configured.GOSUMDB != standard.GOSUMDB {
 			j.setenv("GOSUMDB", database[0])
 		}
 	}
 	if i := slices.IndexFunc(required, func(m string) bool { return module.MatchPrefixPatterns(configured.GONOPROXY, m) }); i >= 0 {
 		j.note("%s is private in your settings, and a job has no credentials to fetch it with; run `go mod vendor` and commit the result.", required[i])
 	}
-}
-
-// goProxies returns the URLs in a GOPROXY setting.
-func goProxies(setting string) []string {
-	var proxies []string
-	for proxy := range strings.FieldsFuncSeq(setting, func(r rune) bool { return r == ',' || r == '|' || r == ' ' }) {
-		switch {
-		case proxy == "direct" || proxy == "off":
-			return proxies
-		case !strings.Contains(proxy, "://"):
-			proxy = "https://" + proxy
-		}
-		proxies = append(proxies, proxy)
-	}
-	return proxies
 }

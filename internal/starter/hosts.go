@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/firebreak-ci/firebreak/internal/clients"
 	"github.com/firebreak-ci/firebreak/internal/policy"
 )
 
@@ -48,7 +49,7 @@ func (j *Job) carry(address string) string {
 	case !ok:
 		j.note("One of your registries is not a named HTTP or HTTPS host, which a job cannot reach, so it was left out.")
 		return ""
-	case slices.ContainsFunc(strings.Split(u.Path, "/"), looksLikeToken):
+	case clients.HoldsToken(u):
 		j.note("The address of your registry at %s seems to hold a token, so it was left out. Anyone who opens a pull request can read what a job has.", u.Host)
 		return ""
 	case u.User != nil || u.RawQuery != "":
@@ -57,12 +58,6 @@ func (j *Job) carry(address string) string {
 	j.allow(address)
 	j.note("If %s has a private address, the operator must permit it with egress.resolve.", u.Hostname())
 	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String()
-}
-
-// looksLikeToken reports whether part of a path has a long run of characters that is no word.
-func looksLikeToken(s string) bool {
-	return slices.ContainsFunc(captures(`([A-Za-z0-9]{12,})`, s), func(run string) bool { return !matches(`^[A-Z]?[a-z]+$`, run) }) ||
-		matches(`[0-9a-f]{8}(-[0-9a-f]{4}){3}`, s)
 }
 
 // useRegistry allows the client's registry. One that is not its default is also put in the variable.

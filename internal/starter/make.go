@@ -5,7 +5,7 @@ import "github.com/firebreak-ci/firebreak/images"
 // makefiles is in the order that make looks for them.
 var makefiles = []string{"GNUmakefile", "makefile", "Makefile"}
 
-func (j *Job) forMake(p *project, _ clients) error {
+func (j *Job) forMake(p *project, _ tools) error {
 	j.Image, j.test = images.Default, []string{"make"}
 	makefile := p.read(p.first(makefiles...))
 	for _, target := range []string{"test", "check", "tests"} {

@@ -25,7 +25,7 @@ type nodeManager struct {
 	variable string
 }
 
-func (j *Job) forNode(p *project, c clients) error {
+func (j *Job) forNode(p *project, c tools) error {
 	var manifest packageJSON
 	if err := json.Unmarshal([]byte(cmp.Or(p.read("package.json"), "{}")), &manifest); err != nil {
 		return fmt.Errorf("package.json: %w; mend it first", err)
@@ -96,14 +96,13 @@ func chooseManager(p *project, declared string) nodeManager {
 	return m
 }
 
-func (j *Job) allowNode(p *project, c clients, m nodeManager) {
-	query := []string{"npm", "config", "get", "registry"}
-	standard := c.askUnconfigured("NPM_CONFIG_", []string{"npm_config_userconfig=" + os.DevNull, "npm_config_globalconfig=" + os.DevNull + "/none"}, query...)
+func (j *Job) allowNode(p *project, c tools, m nodeManager) {
+	standard := c.unconfigured("NPM_CONFIG_", "npm_config_userconfig="+os.DevNull, "npm_config_globalconfig="+os.DevNull+"/none").NPM()
 	// The job's own npm reads the project's settings, and a variable would override them.
 	npmrc := p.read(".npmrc")
 	registry := capture(`(?m)^\s*registry\s*=\s*["']?([^\s"']+)`, npmrc)
 	if registry == "" {
-		configured := c.ask(query...)
+		configured := c.configured().NPM()
 		if configured == "" && standard != "" {
 			j.note("npm would not tell its registry, as it does not when the address holds a password, so the job uses npm's default.")
 		}

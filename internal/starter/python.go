@@ -21,7 +21,7 @@ var (
 
 const testExtras = `(tests?|testing|dev)`
 
-func (j *Job) forPython(p *project, c clients) error {
+func (j *Job) forPython(p *project, c tools) error {
 	pyproject := readSettings(p.read("pyproject.toml"))
 	version := cmp.Or(capture(`(?m)^\s*(3\.\d{1,2})\b`, p.read(".python-version")), capture(`python_version\s*=\s*"(3\.\d{1,2})"`, p.read("Pipfile")))
 	if version == "" {
@@ -136,27 +136,15 @@ func (j *Job) pythonTest(p *project, requirements string) string {
 	return "python -m unittest"
 }
 
-func (j *Job) allowPython(c clients, requirements, lock string) {
-	var configured, standard string
-	for _, pip := range [][]string{{"pip"}, {"pip3"}, {"python3", "-I", "-m", "pip"}} {
-		help := c.askUnconfigured("PIP_", []string{"PIP_CONFIG_FILE=" + os.DevNull}, slices.Concat(pip, []string{"install", "--help"})...)
-		if standard = capture(`--index-url <[^(]*\(default:?\s+([^\s)]+)`, help); help != "" {
-			configured = c.ask(slices.Concat(pip, []string{"config", "list"})...)
-			break
-		}
-	}
-	setting := func(name string) (value string) {
-		for _, section := range []string{":env:", "install", "global"} {
-			value = cmp.Or(value, capture(`(?m)^`+section+`\.`+name+`='(.*)'$`, configured))
-		}
-		return strings.TrimSpace(strings.ReplaceAll(value, `\n`, " "))
-	}
-	index := j.useRegistry("pip", "PIP_INDEX_URL", setting("index-url"), standard)
+func (j *Job) allowPython(c tools, requirements, lock string) {
+	standard, pip := c.unconfigured("PIP_", "PIP_CONFIG_FILE="+os.DevNull).Pip()
+	configured, others := c.configured().PipSettings(pip)
+	index := j.useRegistry("pip", "PIP_INDEX_URL", configured, standard)
 	if u, _, _ := parseAddress(index); u.Scheme == "http" {
 		j.setenv("PIP_TRUSTED_HOST", u.Host) // pip ignores such an index otherwise
 	}
 	var extra []string
-	for address := range strings.FieldsSeq(setting("extra-index-url")) {
+	for _, address := range others {
 		if address = j.carry(address); address != "" {
 			extra = append(extra, address)
 		}

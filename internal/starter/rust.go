@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-func (j *Job) forRust(p *project, _ clients) error {
+func (j *Job) forRust(p *project, _ tools) error {
 	cargo := j.rustToolchain(p)
 	lock, config := p.read("Cargo.lock"), readSettings(p.read(p.first(".cargo/config.toml", ".cargo/config")))
 	var locked, workspace string

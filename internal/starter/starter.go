@@ -18,6 +18,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/policy"
+	"github.com/firebreak-ci/firebreak/internal/preset"
 )
 
 // Language is a kind of project.
@@ -27,7 +28,7 @@ type recipe struct {
 	language Language
 	// marks are the files that give the language away.
 	marks []string
-	fill  func(*Job, *project, clients) error
+	fill  func(*Job, *project, tools) error
 }
 
 // recipes is in order of precedence. Projects in any language have a Makefile, and many a package.json for their tools.
@@ -89,7 +90,7 @@ func Propose(ctx context.Context, dir string, language Language) (*Job, error) {
 	if p.first(found[0].marks...) == "" {
 		j.note("There is no %s here, so check that the commands suit the project.", found[0].marks[0])
 	}
-	if err := errors.Join(found[0].fill(j, p, newClients(ctx, dir)), p.err); err != nil {
+	if err := errors.Join(found[0].fill(j, p, newTools(ctx, dir)), p.err); err != nil {
 		return nil, err
 	}
 	slices.SortFunc(j.Egress, func(a, b policy.Rule) int { return strings.Compare(a.String(), b.String()) })
@@ -106,6 +107,14 @@ func (j *Job) setenv(name, value string) { j.env = append(j.env, [2]string{name,
 
 // Fetches reports whether the job needs the network.
 func (j *Job) Fetches() bool { return len(j.fetch) > 0 }
+
+// Preset returns the read-only preset for what the job fetches, or "" if it fetches nothing.
+func (j *Job) Preset() preset.Kind {
+	if !j.Fetches() {
+		return ""
+	}
+	return map[Language]preset.Kind{"go": preset.Go, "rust": preset.Cargo, "python": preset.Pip, "node": preset.NPM}[j.Language]
+}
 
 // YAML returns the job file.
 func (j *Job) YAML() []byte {
