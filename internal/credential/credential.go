@@ -97,9 +97,8 @@ func (s Set) Env() (env []string) {
 	return env
 }
 
-// Masker returns one for all the secrets.
-func (s Set) Masker() mask.Masker {
-	var secrets []string
+// Masker returns one for the set's secrets, and for any others.
+func (s Set) Masker(secrets ...string) mask.Masker {
 	for _, c := range s {
 		secrets = append(secrets, c.hidden.secret, c.hidden.token)
 	}

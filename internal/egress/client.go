@@ -30,12 +30,13 @@ const (
 
 // client is the guest's end of one connection, and what has been learned from it.
 type client struct {
-	conn    net.Conn
-	budget  *io.LimitedReader
-	in      *bufio.Reader
-	host    policy.Host
-	webPort bool
-	timeout time.Duration
+	conn   net.Conn
+	budget *io.LimitedReader
+	in     *bufio.Reader
+	host   policy.Host
+	// webOnly is set on ports 80 and 443, and where requests are inspected: the client must speak TLS or HTTP.
+	webOnly, inspected bool
+	timeout            time.Duration
 
 	// protocol is empty until the client has spoken.
 	protocol event.Protocol
@@ -46,19 +47,19 @@ type client struct {
 	switched chan bool
 }
 
-func newClient(conn net.Conn, host policy.Host, port uint16, timeout time.Duration) *client {
+func newClient(conn net.Conn, host policy.Host, port uint16, inspected bool, timeout time.Duration) *client {
 	budget := &io.LimitedReader{R: conn, N: math.MaxInt64}
 	return &client{
 		conn: conn, budget: budget, in: bufio.NewReaderSize(budget, sniffSize),
-		host: host, webPort: port == 80 || port == 443, timeout: timeout, switched: make(chan bool, 1),
+		host: host, webOnly: inspected || port == 80 || port == 443, inspected: inspected, timeout: timeout, switched: make(chan bool, 1),
 	}
 }
 
-// inspect reads the client's opening before anything is dialled. If the server
+// open reads the client's opening before anything is dialled. If the server
 // may be the one to speak first, it leaves the opening for send to check.
-func (c *client) inspect() *refusal {
+func (c *client) open() *refusal {
 	wait := quietWait
-	if c.webPort {
+	if c.webOnly {
 		wait = c.timeout
 	}
 	_ = c.conn.SetReadDeadline(time.Now().Add(wait))
@@ -67,7 +68,7 @@ func (c *client) inspect() *refusal {
 	switch {
 	case err == nil:
 		return c.readOpening()
-	case c.webPort:
+	case c.webOnly:
 		return &refusal{reason: event.ReasonNoName}
 	default:
 		return nil
@@ -79,15 +80,15 @@ func (c *client) readOpening() (refused *refusal) {
 	deadline := time.Now().Add(c.timeout)
 	c.protocol = c.sniff(deadline)
 	_ = c.conn.SetReadDeadline(deadline)
-	switch c.protocol {
-	case event.TLS:
+	switch {
+	case c.protocol == event.TLS:
 		raw, hello, err := readHello(c.in)
 		if err != nil {
 			return &refusal{reason: event.ReasonProtocol}
 		}
 		c.hello, c.ech = raw, hello.ech
-		return c.checkName(hello.serverName)
-	case event.HTTP:
+		return checkName(c.host, hello.serverName)
+	case c.protocol == event.HTTP && !c.inspected:
 		c.request, refused = c.readRequest()
 	}
 	return refused
@@ -110,7 +111,7 @@ func (c *client) sniff(deadline time.Time) event.Protocol {
 		switch line, _, whole := bytes.Cut(start, []byte("\n")); {
 		case seen[0] == recordHandshake && (len(seen) == 1 || seen[1] == 3):
 			return event.TLS
-		case c.webPort || (whole && requestLine.Match(line)):
+		case c.webOnly || (whole && requestLine.Match(line)):
 			return event.HTTP
 		case whole || bytes.IndexByte(line, 0) >= 0:
 			return event.Opaque
@@ -131,13 +132,13 @@ func (c *client) sniff(deadline time.Time) event.Protocol {
 }
 
 // checkName compares the name that the client states with the one that it looked up.
-func (c *client) checkName(stated string) *refusal {
+func checkName(lookedUp policy.Host, stated string) *refusal {
 	if stated == "" {
 		return &refusal{reason: event.ReasonNoName}
 	}
 	if host, err := policy.ParseHost(stated); err != nil {
 		return &refusal{event.ReasonBadName, quote(stated)}
-	} else if host != c.host {
+	} else if host != lookedUp {
 		return &refusal{event.ReasonMismatch, host.String()}
 	}
 	return nil

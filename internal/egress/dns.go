@@ -95,7 +95,7 @@ func (g *Gateway) judgeQuestion(q dns.Question) (event.Lookup, netip.Addr) {
 			host = service
 		}
 	}
-	decision := g.whileOnline(g.Policy.Lookup(host))
+	decision := g.mayLookUp(host)
 	var addr netip.Addr
 	if decision.Allowed() && q.Qtype == dns.TypeA {
 		var exhausted string

@@ -5,24 +5,34 @@
 // one, the proxy maps it back to the name, checks the policy and the name that
 // the client itself states, records the verdict, and only then resolves and
 // dials. No address that the guest supplies is ever dialled.
+//
+// A connection under a plain rule is then relayed unread. One under a request
+// rule or a preset becomes a session, in which the host ends TLS and judges each request.
 package egress
 
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
+	"github.com/firebreak-ci/firebreak/internal/credential"
 	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/mask"
 	"github.com/firebreak-ci/firebreak/internal/policy"
+	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/text"
+	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
 // Inside is the job's side: the sockets in its namespace.
@@ -39,18 +49,25 @@ type Inside struct {
 type Limits struct {
 	Connections, Names, Events int
 	// Rate is in bytes a second, each way.
-	Rate int64
+	Rate                  int64
+	Upload, UploadPerHost Cap
 }
 
 // Config is all that a Gateway needs.
 type Config struct {
-	Inside  Inside
-	Outside Outside
-	Policy  policy.Policy
-	Pins    policy.Pins
-	Pool    netip.Prefix
-	Limits  Limits
-	Sink    event.Sink
+	Inside      Inside
+	Outside     Outside
+	Policy      policy.Policy
+	Requests    policy.Requests
+	Registries  []preset.Registry
+	Credentials credential.Set
+	// Authority is needed if Inspects says so.
+	Authority *Authority
+	Pins      policy.Pins
+	Grants    policy.Grants
+	Pool      netip.Prefix
+	Limits    Limits
+	Sink      event.Sink
 
 	// helloTimeout bounds the wait for a client to say where it is going.
 	helloTimeout time.Duration
@@ -61,6 +78,12 @@ type Gateway struct {
 	Config
 	names    *names
 	up, down *rate.Limiter
+	uploads  uploads
+	presets  *preset.Set
+	masker   mask.Masker
+	// inspected has the names of request rules and presets, and ruled those of plain rules too.
+	inspected, ruled policy.Policy
+	inFlight         *semaphore.Weighted
 
 	// online ends at Cut, and running at Close.
 	online, running context.Context
@@ -69,14 +92,20 @@ type Gateway struct {
 	relays sync.RWMutex
 	tasks  sync.WaitGroup
 
-	open, lastID, events atomic.Int64
-	limitsReported       sync.Map
+	// open counts the guest's connections, pending its inspected requests, and sockets the connections made for those.
+	open, pending, sockets atomic.Int64
+	lastID, events         atomic.Int64
+	limitsReported         sync.Map
 }
 
 // Start serves the job's sockets until Close.
 func Start(c Config) *Gateway {
 	c.helloTimeout = cmp.Or(c.helloTimeout, 30*time.Second)
-	g := &Gateway{Config: c, names: newNames(c.Pool, c.Limits.Names)}
+	g := &Gateway{Config: c, names: newNames(c.Pool, c.Limits.Names), presets: preset.NewSet(c.Registries), inFlight: semaphore.NewWeighted(maxInFlight)}
+	g.uploads = uploads{job: c.Limits.Upload, perHost: c.Limits.UploadPerHost, sent: map[policy.Host]units.Size{}}
+	g.inspected = slices.Concat(preset.Hosts(c.Registries), c.Requests.Hosts())
+	g.ruled = slices.Concat(g.inspected, c.Policy)
+	g.masker = c.Credentials.Masker(proxyToken(c.Outside.Proxy))
 	burst := max(int(c.Limits.Rate/10), copyBuffer)
 	g.up, g.down = rate.NewLimiter(rate.Limit(c.Limits.Rate), burst), rate.NewLimiter(rate.Limit(c.Limits.Rate), burst)
 	g.running, g.stop = context.WithCancel(context.Background())
@@ -132,6 +161,9 @@ func (g *Gateway) accept(l net.Listener, serve, refuse func(net.Conn)) {
 
 // reset ends a connection so that the client sees an error, not an orderly end of data.
 func reset(conn net.Conn) {
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
 	if tcp, ok := conn.(*net.TCPConn); ok {
 		_ = tcp.SetLinger(0)
 	}
@@ -151,14 +183,6 @@ func (g *Gateway) reportLimit(setting, message string) {
 	if _, done := g.limitsReported.LoadOrStore(setting, true); !done {
 		_ = g.Sink.Emit(event.Event{Limit: &event.Limit{Setting: setting, Message: message}})
 	}
-}
-
-// whileOnline overrules a decision once the network has been cut.
-func (g *Gateway) whileOnline(d policy.Decision) policy.Decision {
-	if g.online.Err() != nil {
-		return policy.Decision{Reason: event.ReasonNetworkOff}
-	}
-	return d
 }
 
 func verdict(d policy.Decision) event.Verdict {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"net"
 	"net/http"
 	"net/http/httputil"
 	"strings"
@@ -30,11 +29,7 @@ func (c *client) readRequest() (*http.Request, *refusal) {
 		}
 	}
 	// Host is that of the request's URL if it has one, and otherwise the header.
-	name := r.Host
-	if host, port, err := net.SplitHostPort(name); err == nil && strings.Trim(port, "0123456789") == "" {
-		name = host
-	}
-	if refused := c.checkName(name); refused != nil {
+	if refused := checkName(c.host, withoutPort(r.Host)); refused != nil {
 		return nil, refused
 	}
 	if r.URL.User != nil || r.URL.Opaque != "" {

@@ -3,10 +3,12 @@ package egress
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
 	"slices"
 	"time"
 
@@ -26,6 +28,12 @@ type Outside struct {
 	Dial    func(ctx context.Context, to netip.AddrPort) (net.Conn, error)
 	// Own returns the host's own addresses, which can change while a job runs.
 	Own func() ([]netip.Addr, error)
+	// Roots verify the servers of inspected hosts. Nil stands for the system's.
+	Roots *x509.CertPool
+	// Proxy, if set, is an HTTP proxy, with any user and password. The names in NoProxy go past it.
+	Proxy     *url.URL
+	NoProxy   policy.Policy
+	DialProxy func(ctx context.Context, address string) (net.Conn, error)
 }
 
 // System returns the real outside. It asks dnsServer if that is set, and otherwise the host's resolvers.
@@ -45,6 +53,9 @@ func System(dnsServer netip.AddrPort) Outside {
 		Dial: func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
 			return dialer.DialContext(ctx, "tcp", to.String())
 		},
+		DialProxy: func(ctx context.Context, address string) (net.Conn, error) {
+			return dialer.DialContext(ctx, "tcp", address)
+		},
 		Own: ownAddresses,
 	}
 }
@@ -60,15 +71,33 @@ func ownAddresses() ([]netip.Addr, error) {
 	return own, err
 }
 
+// place is where a name was found. It is zero where the upstream proxy did the finding.
+type place struct {
+	addr netip.Addr
+	// private says that it took the operator's pin or grant.
+	private bool
+}
+
+var errNoOwn = errors.New("the host cannot list its own addresses")
+
+// operators reports whether the operator has pinned a name, or granted it a network.
+func (g *Gateway) operators(host policy.Host, port uint16) bool {
+	_, pinned := g.Pins[host]
+	return pinned || g.Grants.Names(host, port)
+}
+
 // dial connects to host. The addresses that it checks are the ones that it
 // dials. Its errors reach the job's author, so they tell nothing of the host's network.
-func (g *Gateway) dial(ctx context.Context, host policy.Host, port uint16) (net.Conn, netip.Addr, error) {
+func (g *Gateway) dial(ctx context.Context, host policy.Host, port uint16) (net.Conn, place, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	port = cmp.Or(g.Pins[host].Port(), port)
-	candidates, err := g.addressesOf(ctx, host)
+	if g.proxied(host, port) {
+		conn, err := g.dialProxied(ctx, host, port)
+		return conn, place{}, err
+	}
+	candidates, err := g.addressesOf(ctx, host, port)
 	if err != nil {
-		return nil, netip.Addr{}, err
+		return nil, place{}, err
 	}
 	for i, addr := range candidates {
 		timeout := attemptTimeout
@@ -77,19 +106,19 @@ func (g *Gateway) dial(ctx context.Context, host policy.Host, port uint16) (net.
 		}
 		attempt, cancel := context.WithTimeout(ctx, timeout)
 		var conn net.Conn
-		conn, err = g.Outside.Dial(attempt, netip.AddrPortFrom(addr.Unmap(), port))
+		conn, err = g.Outside.Dial(attempt, netip.AddrPortFrom(addr.Unmap(), cmp.Or(g.Pins[host].Port(), port)))
 		cancel()
 		if err == nil {
-			return conn, addr.Unmap(), nil
+			return conn, place{addr.Unmap(), g.operators(host, port)}, nil
 		}
 	}
 	if op := new(net.OpError); errors.As(err, &op) {
 		err = op.Err
 	}
-	return nil, netip.Addr{}, fmt.Errorf("the server cannot be reached: %w", err)
+	return nil, place{}, fmt.Errorf("the server cannot be reached: %w", err)
 }
 
-func (g *Gateway) addressesOf(ctx context.Context, host policy.Host) ([]netip.Addr, error) {
+func (g *Gateway) addressesOf(ctx context.Context, host policy.Host, port uint16) ([]netip.Addr, error) {
 	if pinned, ok := g.Pins[host]; ok {
 		return []netip.Addr{pinned.Addr()}, nil
 	}
@@ -99,11 +128,11 @@ func (g *Gateway) addressesOf(ctx context.Context, host policy.Host) ([]netip.Ad
 	}
 	own, err := g.Outside.Own()
 	if err != nil {
-		return nil, errors.New("the host cannot list its own addresses")
+		return nil, errNoOwn
 	}
-	public := slices.DeleteFunc(found, func(a netip.Addr) bool { return !policy.Public(a, own) })
-	if len(public) == 0 {
+	permitted := slices.DeleteFunc(found, func(a netip.Addr) bool { return !policy.Public(a, own) && !g.Grants.Permit(host, port, a, own) })
+	if len(permitted) == 0 {
 		return nil, &refusal{reason: event.ReasonPrivate}
 	}
-	return public, nil
+	return permitted, nil
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/policy"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 	"github.com/firebreak-ci/firebreak/internal/rig/outside"
+	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -70,7 +71,7 @@ func newRig(t *testing.T, rules string, adjust ...func(*Config)) *rig {
 			Destination: r.destination,
 		},
 		Outside: System(r.resolver.Addr), Pool: netip.MustParsePrefix("198.18.0.0/16"), Sink: r.events.Sink,
-		Limits: Limits{Connections: 1024, Names: 4096, Events: 100_000, Rate: 1 << 30},
+		Limits: Limits{Connections: 1024, Names: 4096, Events: 100_000, Rate: 1 << 30, Upload: Cap{units.GiB, "limits.upload"}, UploadPerHost: Cap{units.GiB, "limits.upload_per_host"}},
 	}
 	c.Outside.Dial = r.dialLoopback
 	for rule := range strings.FieldsSeq(rules) {

@@ -3,12 +3,18 @@ package machine
 import (
 	"context"
 	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/credential"
 	"github.com/firebreak-ci/firebreak/internal/egress"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/guest"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/preset"
+	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/netns"
 	"github.com/firebreak-ci/firebreak/rootfs"
 )
@@ -16,28 +22,76 @@ import (
 // Access is all that a job may reach.
 type Access struct {
 	jobfile.Network
+	// Registries are what its presets came to, and Mirrors those of them that its image does not know.
+	Registries, Mirrors []preset.Registry
+	Credentials         credential.Set
 }
 
 // Attach makes the VM a job's own. The policy is fixed here, before any of the job's code runs.
 func (m *Machine) Attach(ctx context.Context, access Access, sink event.Sink) error {
-	c := m.host.Config
+	attach := guest.Attach{Seed: make([]byte, 64), ScratchLabel: rootfs.ScratchLabel, Tools: m.toolsID, Env: slices.Concat(m.env, access.Credentials.Env())}
 	return m.host.perform(ctx,
-		setUp{StepGateway, func() error {
-			n := m.network
-			m.gateway = egress.Start(egress.Config{
-				Inside:  egress.Inside{Proxy: n.Proxy, DNSStream: n.DNSStream, DNSPackets: n.DNSPackets, Destination: n.Destination, Drops: n},
-				Outside: m.host.outside, Policy: access.Egress, Pins: c.Egress.Resolve, Pool: c.Egress.Pool, Sink: sink,
-				Limits: egress.Limits{
-					Connections: c.Limits.Connections, Names: c.Limits.Names, Events: c.Limits.NetworkEvents, Rate: int64(c.Limits.NetworkRate),
-				},
-			})
-			return nil
+		setUp{StepGateway, func() (err error) {
+			attach.Authorities, err = m.startGateway(access, sink)
+			return err
 		}},
 		setUp{StepAttach, func() error {
-			attach := guest.Attach{Time: time.Now(), Seed: make([]byte, 64), ScratchLabel: rootfs.ScratchLabel, Tools: m.toolsID, Env: m.env}
+			attach.Time, attach.Mirrors = time.Now(), map[string][]string{}
 			attach.Address, attach.Gateway = netns.Addresses()
 			_, _ = rand.Read(attach.Seed)
+			for _, want := range access.Presets {
+				attach.Presets = append(attach.Presets, string(want.Kind))
+			}
+			for _, r := range access.Mirrors {
+				attach.Mirrors[string(r.Kind)] = append(attach.Mirrors[string(r.Kind)], r.Address.String())
+			}
 			return m.send(ctx, guest.Request{Attach: &attach}, nil)
 		}},
 	)
+}
+
+// startGateway returns the authorities that the guest must trust.
+func (m *Machine) startGateway(access Access, sink event.Sink) (authorities string, err error) {
+	c, n := m.host.Config, m.network
+	gateway := egress.Config{
+		Inside:  egress.Inside{Proxy: n.Proxy, DNSStream: n.DNSStream, DNSPackets: n.DNSPackets, Destination: n.Destination, Drops: n},
+		Outside: m.host.outside, Pins: c.Egress.Resolve, Grants: c.Egress.Private, Pool: c.Egress.Pool, Sink: sink,
+		Policy: access.Egress, Requests: access.Requests, Registries: access.Registries, Credentials: access.Credentials,
+		Limits: egress.Limits{
+			Connections: c.Limits.Connections, Names: c.Limits.Names, Events: c.Limits.NetworkEvents, Rate: int64(c.Limits.NetworkRate),
+			Upload: lowerCap("upload", access.Upload, c.Limits.Upload), UploadPerHost: lowerCap("upload_per_host", access.UploadPerHost, c.Limits.UploadPerHost),
+		},
+	}
+	extra, extraErr := c.Egress.Authorities()
+	proxy, proxyErr := c.Egress.ProxyURL()
+	if err := errors.Join(extraErr, proxyErr); err != nil {
+		return "", err
+	}
+	gateway.Outside.Roots, gateway.Outside.Proxy, gateway.Outside.NoProxy = extra.Pool(), proxy, c.Egress.NoProxy
+
+	given := event.Access{Credentials: access.Credentials.Names()}
+	for _, r := range access.Registries {
+		given.Registries = append(given.Registries, event.Registry{Preset: string(r.Kind), URL: r.Address.String()})
+	}
+	if authorities = extra.PEM(); gateway.Inspects() {
+		if gateway.Authority, err = egress.NewAuthority(m.Info.ID); err != nil {
+			return "", fmt.Errorf("make the job's certificate authority: %w", err)
+		}
+		authorities, given.Authority = authorities+gateway.Authority.PEM(), gateway.Authority.Fingerprint()
+	}
+	if given.Authority != "" || given.Credentials != nil {
+		if err := sink.Emit(event.Event{Access: &given}); err != nil {
+			return "", err
+		}
+	}
+	m.gateway = egress.Start(gateway)
+	return authorities, nil
+}
+
+// lowerCap returns the job's own cap if it has a lower one than the operator's.
+func lowerCap(key string, job, operator units.Size) egress.Cap {
+	if job > 0 && job < operator {
+		return egress.Cap{Bytes: job, Setting: "egress." + key}
+	}
+	return egress.Cap{Bytes: operator, Setting: "limits." + key}
 }
