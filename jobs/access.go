@@ -3,12 +3,9 @@ package jobs
 import (
 	"context"
 	"fmt"
-	"slices"
 
-	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/machine"
-	"github.com/firebreak-ci/firebreak/internal/preset"
 )
 
 // prepareAccess turns a job's presets into addresses, and the names of its credentials into secrets.
@@ -36,8 +33,8 @@ func stopOnDenial(sink event.Sink, stop context.CancelCauseFunc) event.Sink {
 	return func(e event.Event) error {
 		err := sink(e)
 		if reason := e.Denial(); reason != "" {
-			stop(event.StopWith(event.Failure, event.CauseDenied,
-				fmt.Sprintf(`the job has "on_denied: fail", and %s was denied: %s`, deniedAttempt(e), reason.Explain())))
+			message := fmt.Sprintf(`the job has "on_denied: fail", and %s was denied: %s`, deniedAttempt(e), reason.Explain())
+			stop(event.Stop{Outcome: event.Outcome{Conclusion: event.Failure, Cause: event.CauseDenied, ExitCode: 1, Message: message}})
 		}
 		return err
 	}

@@ -71,6 +71,7 @@ func (s *Service) claim(ctx context.Context, free room) (assignment, error) {
 		return assignment{}, err
 	}
 	job.Plan.Variables["FIREBREAK_JOB_ID"] = job.ID
+	job.Plan.Credentials = s.config.Credentials.For(job.Repository, job.CredentialTrust())
 	return assignment{store.Lease{Job: job.ID, Attempt: job.Attempt}, job.Plan.Spec, job.HeadSHA}, nil
 }
 

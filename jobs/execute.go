@@ -11,6 +11,8 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/guest"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/machine"
+	"github.com/firebreak-ci/firebreak/internal/mask"
+	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/source"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/vm"
@@ -22,6 +24,8 @@ type execution struct {
 	sink       event.Sink
 	phaseStart time.Time
 	vm         *machine.Machine
+	access     machine.Access
+	masker     mask.Masker
 	// blobLimit is limits.artifacts.
 	blobLimit units.Size
 	refusals  refusals
@@ -53,6 +57,13 @@ func ExecuteWithShell(ctx context.Context, host *machine.Host, spec jobfile.Spec
 	}}
 
 	r := spec.Rights
+	if r.FailOnDenied {
+		x.sink = stopOnDenial(x.sink, cancel)
+	}
+	if err := x.prepareAccess(ctx, host); err != nil {
+		return x.failure(ctx, event.CauseSetup, err)
+	}
+	x.masker = x.access.Credentials.Masker()
 	m, err := host.Boot(ctx, machine.Shape{Image: r.Image, CPUs: r.CPUs, Memory: r.Memory, Disk: r.Disk})
 	if err != nil {
 		return x.failure(ctx, event.CauseSetup, err)
@@ -73,15 +84,18 @@ func ExecuteWithShell(ctx context.Context, host *machine.Host, spec jobfile.Spec
 	if cut {
 		x.emit(event.Event{Limit: &event.Limit{Setting: "limits.console", Message: "the console was cut at " + host.Config.Limits.Console.String()}})
 	}
-	x.emit(event.Event{Console: &event.Console{Data: console}})
+	x.emit(event.Event{Console: &event.Console{Data: []byte(x.masker.String(string(console)))}})
 	x.endPhase(event.PhaseDestroy)
 
 	if err != nil {
 		return event.Fault(event.CauseSetup, "the VM could not be removed: "+err.Error())
 	}
-	if s := (event.Stop{}); errors.As(context.Cause(ctx), &s) && s.Outcome.Cause == event.CauseRecord && outcome.Conclusion == event.Success {
-		return s.Outcome // a pass needs a whole record
+	// A pass needs a whole record, and the last denial can come as the VM ends.
+	s := event.Stop{}
+	if errors.As(context.Cause(ctx), &s) && (s.Outcome.Cause == event.CauseRecord && outcome.Conclusion == event.Success || s.Outcome.Cause == event.CauseDenied && outcome.Conclusion != event.Error) {
+		outcome = s.Outcome
 	}
+	outcome.Message = x.masker.String(outcome.Message)
 	return outcome
 }
 
@@ -94,7 +108,7 @@ func (x *execution) inVM(ctx context.Context, source machine.Source) event.Outco
 	// The VM ends on time even while a slow reader of its output holds up this goroutine.
 	defer context.AfterFunc(ctx, x.vm.Kill)()
 
-	if err := x.vm.Attach(ctx, machine.Access{Network: x.spec.Rights.Network}, x.noteRefusals); err != nil {
+	if err := x.vm.Attach(ctx, x.access, x.noteRefusals); err != nil {
 		return x.failure(ctx, event.CauseSetup, err)
 	}
 	x.endPhase(event.PhaseAttach)
@@ -155,6 +169,8 @@ func (x *execution) failure(ctx context.Context, cause event.Cause, err error) e
 		return event.Outcome{Conclusion: event.Failure, Cause: blamedOn[inGuest.Blame], ExitCode: 1, Message: inGuest.Text()}
 	case errors.Is(err, images.ErrUnusable):
 		return event.Outcome{Conclusion: event.Failure, Cause: event.CauseImage, ExitCode: 1, Message: err.Error()}
+	case errors.As(err, &preset.NoAddress{}):
+		return event.Outcome{Conclusion: event.Failure, Cause: event.CausePreset, ExitCode: 1, Message: err.Error()}
 	case errors.Is(err, source.ErrTooLarge):
 		cause = event.CauseLimit
 	case errors.Is(err, vm.ErrKernelPanic):

@@ -61,7 +61,7 @@ func (x *execution) runStep(ctx context.Context, index int, step jobfile.Step) (
 		return o, nil
 	case errors.As(err, &inGuest) && blamedOn[inGuest.Blame] != "":
 		finished.StepFinished.ExitCode = max(result.ExitCode, 1)
-		x.emit(event.Event{Output: &event.Output{Stderr: true, Data: []byte("firebreak: " + inGuest.Text() + "\n")}})
+		x.emit(event.Event{Output: &event.Output{Stderr: true, Data: []byte("firebreak: " + x.masker.String(inGuest.Text()) + "\n")}})
 		x.emit(finished)
 		return event.Outcome{
 			Conclusion: event.Failure, Cause: blamedOn[inGuest.Blame], ExitCode: finished.StepFinished.ExitCode,
@@ -78,7 +78,9 @@ func (x *execution) runStep(ctx context.Context, index int, step jobfile.Step) (
 
 // runInTime keeps a step's own time limit. The guest is asked to stop the step, but late is the host's verdict, whatever it answers.
 func (x *execution) runInTime(ctx context.Context, step jobfile.Step) (result guest.Result, late bool, err error) {
-	run, stdout, stderr := x.command(step), output{x.sink, false}, output{x.sink, true}
+	run, stdout, stderr := x.command(step), x.newOutput(false), x.newOutput(true)
+	defer stderr.end()
+	defer stdout.end()
 	if step.Timeout == 0 {
 		result, err = x.vm.Run(ctx, run, stdout, stderr)
 		return result, false, err
@@ -100,16 +102,4 @@ func (x *execution) command(step jobfile.Step) guest.Run {
 		maps.Copy(run.Env, env)
 	}
 	return run
-}
-
-type output struct {
-	sink   event.Sink
-	stderr bool
-}
-
-func (o output) Write(p []byte) (int, error) {
-	if err := o.sink.Emit(event.Event{Output: &event.Output{Stderr: o.stderr, Data: p}}); err != nil {
-		return 0, err
-	}
-	return len(p), nil
 }

@@ -76,6 +76,7 @@ func (f *replayFlags) prepare(ctx context.Context, id string) (local localJob, e
 	if err := errors.Join(f.checkWork(local.spec.Work), machine.CheckRoot()); err != nil {
 		return local, err
 	}
+	local.spec.Credentials = c.Credentials.For(job.Repository, job.CredentialTrust())
 	local.spec.Variables = map[string]string{"FIREBREAK_JOB_ID": job.ID}
 	maps.Copy(local.spec.Variables, job.Plan.Variables)
 	if local.source, err = mirroredSource(ctx, c, job); err != nil {

@@ -16,6 +16,9 @@ type Rule struct {
 	ports    ports
 }
 
+// Everything allows every name on every port.
+var Everything = Rule{wildcard: true, ports: allPorts}
+
 // ports is a single port, or one of the sets below.
 type ports int
 
@@ -33,7 +36,7 @@ func (p ports) covers(q ports) bool {
 func ParseRule(s string) (Rule, error) {
 	s = strings.TrimSpace(s)
 	if s == "*" {
-		return Rule{wildcard: true, ports: allPorts}, nil
+		return Everything, nil
 	}
 	if u, err := url.Parse(s); err == nil && u.Host != "" {
 		return Rule{}, fmt.Errorf("%q is a URL; write only the host: %s", s, u.Host)
