@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -130,12 +131,20 @@ func (s Store) bootstrap(ctx context.Context, work, root string, progress io.Wri
 		"--dpkgopt=path-exclude=/usr/share/man/*", "--dpkgopt=path-exclude=/usr/share/locale/*",
 		`--customize-hook=sh "$FIREBREAK_HOOK" "$1" ` + runtime.GOARCH, suite, root,
 	}
-	if s.Mirror != "" {
+	env, hide, err := s.Uplink.Environment(os.Environ(), s.Mirror)
+	if err != nil {
+		return err
+	}
+	trust, err := s.aptTrust(work)
+	if err != nil {
+		return err
+	}
+	if args = slices.Concat(trust, args); s.Mirror != "" {
 		args = append(args, s.Mirror)
 	}
 	var log bytes.Buffer
 	cmd := exec.CommandContext(ctx, "mmdebstrap", args...)
-	cmd.Env = append(os.Environ(), "FIREBREAK_HOOK="+hook, "FIREBREAK_SOURCES="+work+sourcesFile)
+	cmd.Env = append(env, "FIREBREAK_HOOK="+hook, "FIREBREAK_SOURCES="+work+sourcesFile)
 	cmd.Stdout = io.MultiWriter(&log, &stageFilter{w: progress})
 	cmd.Stderr = cmd.Stdout
 	// In namespaces of its own, its mounts and children end with it, and it with us.
@@ -143,9 +152,19 @@ func (s Store) bootstrap(ctx context.Context, work, root string, progress io.Wri
 	if err := osthread.InNew(osthread.Mount, cmd.Run); ctx.Err() != nil {
 		return context.Cause(ctx)
 	} else if err != nil {
-		return fmt.Errorf("mmdebstrap: %w; check that apt can reach a Debian mirror, or set images.mirror:\n%s", err, text.Tail(log.String(), 1500))
+		return fmt.Errorf("mmdebstrap: %w; check that apt can reach a Debian mirror, or set images.mirror:\n%s", err, text.Tail(hide(log.String()), 1500))
 	}
 	return nil
+}
+
+// aptTrust returns the arguments that have apt trust the uplink's authorities, if it has any. customize.sh takes the setting out of the image.
+func (s Store) aptTrust(work string) ([]string, error) {
+	bundle, err := s.Uplink.Bundle("")
+	if err != nil || bundle == nil {
+		return nil, err
+	}
+	path := work + "/authorities.pem"
+	return []string{`--aptopt=Acquire::https::CaInfo "` + path + `"`}, os.WriteFile(path, bundle, 0o644)
 }
 
 // stageFilter passes on mmdebstrap's announcements of its long stages.

@@ -21,4 +21,4 @@ chroot "$root" useradd --create-home --uid 1000 --shell /bin/bash runner
 
 # mmdebstrap copies these from the host that builds, which a job has no business knowing.
 : >"$root/etc/hostname"
-rm -f "$root/etc/resolv.conf"
+rm -f "$root/etc/resolv.conf" "$root/etc/apt/apt.conf.d/99mmdebstrap"

@@ -32,6 +32,7 @@ func (s Store) pull(ctx context.Context, r reference, byOperator bool, stored Im
 	if err != nil {
 		return Image{}, err
 	}
+	remote.Uplink = s.Uplink
 	registry, err := remote.Connect(asking)
 	if err != nil {
 		return Image{}, err

@@ -23,6 +23,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/firebreak-ci/firebreak/internal/uplink"
 )
 
 // Default names the image that Build makes.
@@ -79,6 +81,8 @@ type Store struct {
 	// Mirror is the Debian mirror to build from. If empty, mmdebstrap chooses.
 	Mirror     string
 	Registries Registries
+	// Uplink is how builds and pulls leave the host.
+	Uplink uplink.Route
 	// MaxSize is the most that an image may unpack to, if it is set. KeepFree is what an import leaves free on the disk.
 	MaxSize, KeepFree int64
 }

@@ -87,8 +87,8 @@ func (c code) read(ctx context.Context, commit string) (file commitFile, err err
 
 func (p *planning) gather(ctx context.Context, r request) (f facts, err error) {
 	defer func() {
-		if err != nil && !errors.Is(err, errOvertaken) {
-			p.github.Forget(onGitHub(r.Trigger)) // git does not say when it is the token that failed
+		if errors.Is(err, source.ErrTokenRefused) {
+			p.github.Forget(onGitHub(r.Trigger))
 		}
 	}()
 	f = facts{Trigger: r.Trigger, occasion: jobfile.Occasion{Event: r.Event, Branch: cmp.Or(r.BaseBranch, r.Branch), Tag: r.Tag, Draft: r.Draft}}

@@ -169,7 +169,7 @@ func TestAHoldOutlastsARestartAndSupersededStatesAreDropped(t *testing.T) {
 	r.machines.release <- struct{}{}
 	must.Eventually(t, "the hold", func() bool { return len(must.Get(r.store.Holds(t.Context()))) == 1 })
 	r.stop()
-	r.github = must.Get(github.NewApp(r.config.GitHub))
+	r.github = must.Get(github.NewApp(r.config.GitHub, r.config.Egress.Uplink()))
 	before := len(r.hub.Requests())
 	r.start()
 	for i := range 2 { // the operator's retries need git, and not the installation's API

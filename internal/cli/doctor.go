@@ -37,6 +37,7 @@ func doctorCommand() *cobra.Command {
 			return err
 		}
 		d := &doctor{}
+		d.examineFiles(c)
 		if d.examine(cmd.Context(), c); c.GitHub.AppID != 0 {
 			d.examineDaemon(cmd.Context(), c)
 		}
@@ -118,16 +119,28 @@ func (d *doctor) examineVM(ctx context.Context, host *machine.Host) {
 	d.check("disk", fmt.Sprintf("%s to spare in %s", room, host.Config.StateDir), err)
 }
 
+// examineFiles covers what `run` uses too, so it does not wait for an App.
+func (d *doctor) examineFiles(c *config.Config) {
+	if len(c.Egress.CAFiles) > 0 || c.Egress.ProxyCredentialsFile != "" {
+		d.check("uplink", "the files of egress.ca_files and the proxy's login can be read", c.Egress.CheckFiles())
+	}
+	if len(c.Credentials) > 0 {
+		d.check("secrets", "each credential's can be read", c.Credentials.Check())
+	}
+	if len(c.Credentials) > 0 || c.Egress.ProxyCredentialsFile != "" || c.GitHub.AppID != 0 {
+		d.check("secrets", "their files are closed to other users", c.CheckSecretModes())
+	}
+}
+
 // examineDaemon needs no VM, so it has its say even where none boots.
 func (d *doctor) examineDaemon(ctx context.Context, c *config.Config) {
 	_, secretErr := c.GitHub.WebhookSecret()
 	d.check("daemon", "the configuration is complete", cmp.Or(c.CheckServe(), secretErr))
-	d.check("secrets", "their files are closed to other users", c.CheckSecretModes())
 	if c.TLS.On() {
 		d.examineCertificate(c)
 	}
 	var registered github.Registration
-	app, err := github.NewApp(c.GitHub)
+	app, err := github.NewApp(c.GitHub, c.Egress.Uplink())
 	if err == nil {
 		registered, err = app.Registration(ctx)
 	}

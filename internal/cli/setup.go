@@ -52,14 +52,14 @@ no flag and no terminal, Firecracker is installed and nothing else is done.`,
 		terminal := term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd()))
 		// A script that only wants Firecracker may have been started from a terminal.
 		if flags.NFlag() == installFlags && (installFlags > 0 || !terminal) {
-			return installFirecracker(ctx, from, dir, " Next: sudo firebreak doctor")
+			return installFirecracker(ctx, o.ConfigFile, from, dir, " Next: sudo firebreak doctor")
 		}
 		var installErr error
 		if version, good := release.Installed(ctx); good && installFlags == 0 {
 			fmt.Printf("Firecracker %s and its jailer are installed already.\n", version)
 		} else if !noFirecracker {
 			fmt.Printf("Installing Firecracker %s...\n", release.Version)
-			if installErr = installFirecracker(ctx, from, dir, ""); ctx.Err() != nil {
+			if installErr = installFirecracker(ctx, o.ConfigFile, from, dir, ""); ctx.Err() != nil {
 				return context.Cause(ctx)
 			} else if installErr != nil {
 				say("going on without Firecracker: %v", installErr)
@@ -98,12 +98,17 @@ func addAppFlags(cmd *cobra.Command, o *setup.Options) {
 	flags.DurationVar(&o.PingWait, "ping-wait", time.Minute, "wait this `LONG` for GitHub's ping")
 }
 
-func installFirecracker(ctx context.Context, from, dir, next string) error {
+func installFirecracker(ctx context.Context, configFile, from, dir, next string) error {
 	pinned, err := release.Pinned(runtime.GOARCH)
 	if err != nil {
 		return err
 	}
-	if err := pinned.Install(ctx, cmp.Or(from, pinned.URL()), dir); err != nil {
+	// Installing needs no configuration, and any mistake in it is reported by what does.
+	c, err := config.Load(configFile)
+	if err != nil {
+		c = config.Default()
+	}
+	if err := pinned.Install(ctx, cmp.Or(from, pinned.URL()), dir, c.Egress.Uplink()); err != nil {
 		return err
 	}
 	fmt.Printf("Installed Firecracker %s and its jailer in %s.%s\n", pinned.Version, dir, next)

@@ -176,7 +176,7 @@ func (c *Config) CheckServe() error {
 	need(c.GitHub.AppID == 0, "github.app_id", "the App ID on the App's settings page")
 	need(c.GitHub.PrivateKeyFile == "", "github.private_key_file", "the App's .pem file")
 	need(c.GitHub.WebhookSecretFile == "", "github.webhook_secret_file", "a file that holds the App's webhook secret")
-	return errors.Join(append(errs, c.CheckTLS(), c.Credentials.Check())...)
+	return errors.Join(append(errs, c.CheckTLS(), c.Credentials.Check(), c.Egress.CheckFiles())...)
 }
 
 // Ceiling returns the most that any job file may grant.

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"crypto/tls"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,6 +17,7 @@ import (
 	"golang.org/x/net/idna"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/uplink"
 )
 
 // acmeCertificate gets and renews the certificate for public_url's host, by the TLS-ALPN-01 challenge.
@@ -26,13 +28,18 @@ type acmeCertificate struct {
 }
 
 // ACMEClient returns a client for the configured authority.
-func ACMEClient(settings config.ACME) *acme.Client {
-	return &acme.Client{DirectoryURL: cmp.Or(settings.Directory, autocert.DefaultACMEDirectory), UserAgent: "firebreak"}
+func ACMEClient(settings config.ACME, route uplink.Route) (*acme.Client, error) {
+	transport, err := route.Transport()
+	return &acme.Client{DirectoryURL: acmeDirectory(settings), UserAgent: "firebreak", HTTPClient: &http.Client{Transport: transport}}, err
+}
+
+func acmeDirectory(settings config.ACME) string {
+	return cmp.Or(settings.Directory, autocert.DefaultACMEDirectory)
 }
 
 // acmeDir differs between authorities, so that one's trial certificate is not served after a change to another.
 func acmeDir(c *config.Config) string {
-	sum := sha256.Sum256([]byte(ACMEClient(*c.TLS.ACME).DirectoryURL))
+	sum := sha256.Sum256([]byte(acmeDirectory(*c.TLS.ACME)))
 	return filepath.Join(c.StateDir, "acme", fmt.Sprintf("%x", sum[:6]))
 }
 
@@ -49,9 +56,13 @@ func newACME(c *config.Config) (*acmeCertificate, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("tls.acme keeps its certificate under state_dir: %w", err)
 	}
+	client, err := ACMEClient(*c.TLS.ACME, c.Egress.Uplink())
+	if err != nil {
+		return nil, err
+	}
 	name := acmeName(c)
 	return &acmeCertificate{name: name, manager: &autocert.Manager{
-		Client: ACMEClient(*c.TLS.ACME), Email: c.TLS.ACME.Email, Prompt: func(string) bool { return c.TLS.ACME.AcceptTerms },
+		Client: client, Email: c.TLS.ACME.Email, Prompt: func(string) bool { return c.TLS.ACME.AcceptTerms },
 		Cache: autocert.DirCache(dir), HostPolicy: autocert.HostWhitelist(name),
 	}}, nil
 }

@@ -27,9 +27,12 @@ func Serve(ctx context.Context, c *config.Config, logger *logrus.Entry) error {
 		return err
 	}
 	secret, secretErr := c.GitHub.WebhookSecret()
-	app, appErr := github.NewApp(c.GitHub)
+	app, appErr := github.NewApp(c.GitHub, c.Egress.Uplink())
 	if err := errors.Join(secretErr, appErr); err != nil {
 		return err
+	}
+	if err := c.CheckSecretModes(); err != nil {
+		logger.Warn(err)
 	}
 	progress := logger.Writer()
 	defer progress.Close()

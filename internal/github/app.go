@@ -17,6 +17,7 @@ import (
 	gh "github.com/google/go-github/v60/github"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/uplink"
 )
 
 // tokenMargin is the least life that a token is handed out with. A slow fetch must not outlast it.
@@ -70,12 +71,16 @@ type tokenKey struct {
 }
 
 // NewApp reads the App's key.
-func NewApp(c config.GitHub) (*App, error) {
+func NewApp(c config.GitHub, route uplink.Route) (*App, error) {
 	pem, err := os.ReadFile(c.PrivateKeyFile)
 	if err != nil {
 		return nil, fmt.Errorf("github.private_key_file: %w", err)
 	}
-	app := &App{Holds: &Holds{holds: map[int64]hold{}}, id: c.AppID, web: c.URL, http: newTransport(requestTimeout), tokens: map[tokenKey]*gh.InstallationToken{}}
+	transport, err := newTransport(requestTimeout, route)
+	if err != nil {
+		return nil, err
+	}
+	app := &App{Holds: &Holds{holds: map[int64]hold{}}, id: c.AppID, web: c.URL, http: transport, tokens: map[tokenKey]*gh.InstallationToken{}}
 	if app.key, err = jwt.ParseRSAPrivateKeyFromPEM(config.TrimSecret(pem)); err != nil {
 		return nil, fmt.Errorf("github.private_key_file: %s holds no RSA private key; generate one on the App's settings page", c.PrivateKeyFile)
 	}

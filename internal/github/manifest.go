@@ -17,6 +17,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/text"
+	"github.com/firebreak-ci/firebreak/internal/uplink"
 )
 
 // All that Firebreak asks of GitHub.
@@ -127,12 +128,12 @@ func IsCode(s string) bool { return codePattern.MatchString(s) }
 
 // Convert trades a manifest's code for the App's secrets, in a single attempt.
 // Its errors never hold the code, which is why go-github, whose errors quote the URL, is not used.
-func Convert(ctx context.Context, c config.GitHub, code string) (Credentials, error) {
+func Convert(ctx context.Context, c config.GitHub, route uplink.Route, code string) (Credentials, error) {
 	if !IsCode(code) {
 		return Credentials{}, fmt.Errorf("%w: it is malformed", ErrCodeUnsent)
 	}
 	var connected atomic.Bool
-	credentials, err := convert(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}), c, code)
+	credentials, err := convert(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}), c, route, code)
 	if err == nil || errors.Is(err, ErrCodeUnknown) {
 		return credentials, err
 	}
@@ -143,16 +144,20 @@ func Convert(ctx context.Context, c config.GitHub, code string) (Credentials, er
 	return Credentials{}, errors.New(cause)
 }
 
-func convert(ctx context.Context, c config.GitHub, code string) (credentials Credentials, err error) {
+func convert(ctx context.Context, c config.GitHub, route uplink.Route, code string) (credentials Credentials, err error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.APIURL+"/app-manifests/"+code+"/conversions", nil)
 	if err != nil {
 		return credentials, err
 	}
 	request.Header.Set("Accept", "application/vnd.github+json")
 	request.Header.Set("User-Agent", "firebreak")
+	// net/http may repeat a request by itself, but only on a connection that it has used before.
+	transport := &http.Transport{DisableKeepAlives: true}
+	if err := route.Apply(transport); err != nil {
+		return credentials, err
+	}
 	client := &http.Client{
-		// net/http may repeat a request by itself, but only on a connection that it has used before.
-		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true},
+		Transport: transport,
 		Timeout:   requestTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	resp, err := client.Do(request)

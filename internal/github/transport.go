@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
+
+	"github.com/firebreak-ci/firebreak/internal/uplink"
 )
 
 const requestTimeout = 30 * time.Second
@@ -20,7 +22,7 @@ func repeatable(ctx context.Context) context.Context {
 	return context.WithValue(ctx, repeatableKey{}, true)
 }
 
-func newTransport(timeout time.Duration) http.RoundTripper {
+func newTransport(timeout time.Duration, route uplink.Route) (http.RoundTripper, error) {
 	client := retryablehttp.NewClient()
 	client.Logger = nil
 	client.RetryMax, client.RetryWaitMin, client.RetryWaitMax = 2, 200*time.Millisecond, time.Second
@@ -35,7 +37,7 @@ func newTransport(timeout time.Duration) http.RoundTripper {
 		}
 		return retryablehttp.DefaultRetryPolicy(ctx, resp, err)
 	}
-	return &retryablehttp.RoundTripper{Client: client}
+	return &retryablehttp.RoundTripper{Client: client}, route.Apply(client.HTTPClient.Transport.(*http.Transport))
 }
 
 // bearer sends a credential to the API's host and to no other, wherever a redirect points.

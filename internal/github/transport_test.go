@@ -15,6 +15,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/rig/fakegithub"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
+	"github.com/firebreak-ci/firebreak/internal/uplink"
 )
 
 func newApp(t *testing.T) (*fakegithub.Server, *App, Repository) {
@@ -25,7 +26,7 @@ func newApp(t *testing.T) (*fakegithub.Server, *App, Repository) {
 }
 
 func appOf(t *testing.T, hub *fakegithub.Server) *App {
-	return must.Get(NewApp(must.Get(config.Load(must.Write(t, t.TempDir()+"/c.yml", hub.Config()))).GitHub))
+	return must.Get(NewApp(must.Get(config.Load(must.Write(t, t.TempDir()+"/c.yml", hub.Config()))).GitHub, uplink.Route{}))
 }
 
 func TestTokensAreReusedAndKeptApart(t *testing.T) {
@@ -119,7 +120,7 @@ func TestTheTransportNeitherHangsNorSleeps(t *testing.T) {
 
 	silent := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
 	defer silent.Close()
-	app.api, app.http = must.Get(url.Parse(silent.URL+"/")), newTransport(time.Millisecond)
+	app.api, app.http = must.Get(url.Parse(silent.URL+"/")), must.Get(newTransport(time.Millisecond, uplink.Route{}))
 	_, err = app.Registration(t.Context())
 	must.Fail(t, err, "Timeout")
 }

@@ -18,6 +18,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/firebreak-ci/firebreak/internal/uplink"
 )
 
 const (
@@ -49,8 +51,8 @@ func (r Release) URL() string {
 
 // Install puts firecracker and jailer into dir. from is a URL or a file. Nothing
 // is unpacked until the digest has matched, and nothing replaced until both programs are whole.
-func (r Release) Install(ctx context.Context, from, dir string) error {
-	archive, err := load(ctx, from)
+func (r Release) Install(ctx context.Context, from, dir string, route uplink.Route) error {
+	archive, err := load(ctx, from, route)
 	if err != nil {
 		return fmt.Errorf("%w; download %s elsewhere and pass the file with --from", err, r.URL())
 	}
@@ -79,7 +81,7 @@ func (r Release) Install(ctx context.Context, from, dir string) error {
 	return err
 }
 
-func load(ctx context.Context, from string) ([]byte, error) {
+func load(ctx context.Context, from string, route uplink.Route) ([]byte, error) {
 	if !strings.Contains(from, "://") {
 		f, err := os.Open(from)
 		if err != nil {
@@ -92,7 +94,12 @@ func load(ctx context.Context, from string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	resp, err := (&http.Client{Timeout: downloadTimeout}).Do(request)
+	transport, err := route.Transport()
+	if err != nil {
+		return nil, err
+	}
+	defer transport.CloseIdleConnections()
+	resp, err := (&http.Client{Transport: transport, Timeout: downloadTimeout}).Do(request)
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
+	"github.com/firebreak-ci/firebreak/internal/uplink"
 )
 
 // archive lays files out as the official release does.
@@ -33,7 +34,7 @@ func TestInstallsBothPrograms(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(data) }))
 	defer server.Close()
 	dir := t.TempDir()
-	must.Do(t, r.Install(t.Context(), server.URL, dir))
+	must.Do(t, r.Install(t.Context(), server.URL, dir, uplink.Route{}))
 	must.Equal(t, "files", len(must.Get(os.ReadDir(dir))), 2)
 	for _, name := range []string{"firecracker", "jailer"} {
 		must.Equal(t, name, string(must.Get(os.ReadFile(dir+"/"+name))), name+"-v9.0.0-x86_64")
@@ -46,9 +47,9 @@ func TestBadArchiveChangesNothing(t *testing.T) {
 	half, halfData := archive(t, "firecracker-v9.0.0-x86_64")
 	dir := t.TempDir()
 	installed := must.Write(t, dir+"/firecracker", "old")
-	must.Fail(t, whole.Install(t.Context(), must.Write(t, t.TempDir()+"/a", string(wholeData)+"\x00"), dir), "nothing was installed")
-	must.Fail(t, half.Install(t.Context(), must.Write(t, t.TempDir()+"/a", string(halfData)), dir), "jailer")
-	must.Fail(t, whole.Install(t.Context(), dir+"/missing", dir), "--from")
+	must.Fail(t, whole.Install(t.Context(), must.Write(t, t.TempDir()+"/a", string(wholeData)+"\x00"), dir, uplink.Route{}), "nothing was installed")
+	must.Fail(t, half.Install(t.Context(), must.Write(t, t.TempDir()+"/a", string(halfData)), dir, uplink.Route{}), "jailer")
+	must.Fail(t, whole.Install(t.Context(), dir+"/missing", dir, uplink.Route{}), "--from")
 	must.Equal(t, "the old program", string(must.Get(os.ReadFile(installed))), "old")
 	must.Equal(t, "files", len(must.Get(os.ReadDir(dir))), 1)
 }

@@ -80,14 +80,18 @@ func newProbe(mux *http.ServeMux) probe {
 	return p
 }
 
-func (p probe) try(ctx context.Context, publicURL string) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, publicURL+p.path, nil)
+func (p probe) try(ctx context.Context, c *config.Config) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.PublicURL+p.path, nil)
 	if err != nil {
 		return err
 	}
 	request.Close = true
+	transport, err := c.Egress.Uplink().Transport()
+	if err != nil {
+		return err
+	}
 	// GitHub follows no redirect either.
-	client := &http.Client{Timeout: 10 * time.Second, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	client := &http.Client{Transport: transport, Timeout: 10 * time.Second, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	resp, err := client.Do(request)
 	if err != nil {
 		return cmp.Or(errors.Unwrap(err), err)

@@ -48,7 +48,7 @@ func (s *session) register(ctx context.Context, f *folder, d *draft) error {
 		return err
 	}
 	defer stop()
-	if err := r.invite(formURL, probe.try(ctx, d.config.PublicURL)); err != nil {
+	if err := r.invite(formURL, probe.try(ctx, d.config)); err != nil {
 		return err
 	}
 	last, err := r.await(ctx)
@@ -131,7 +131,7 @@ func (r *registration) redeem(ctx context.Context, code string) (page, error) {
 		return page{}, retryable{fmt.Errorf("%w. The code has not been sent, so once that is mended, reload the page or paste it again", err)}
 	}
 	// A Ctrl-C must not come between GitHub's answer and the disk.
-	app, err := github.Convert(context.WithoutCancel(ctx), r.draft.config.GitHub, code)
+	app, err := github.Convert(context.WithoutCancel(ctx), r.draft.config.GitHub, r.draft.config.Egress.Uplink(), code)
 	if errors.Is(err, github.ErrCodeUnsent) {
 		return page{}, retryable{fmt.Errorf("%w; reload the page or paste it again", err)}
 	}

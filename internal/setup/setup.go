@@ -129,7 +129,7 @@ func (s *session) listen(ctx context.Context, c *config.Config, handler http.Han
 
 // finish confirms the ping and says what comes next. Without an inbox, it is the daemon that listens.
 func (s *session) finish(ctx context.Context, c *config.Config, box *inbox) error {
-	app, err := github.NewApp(c.GitHub)
+	app, err := github.NewApp(c.GitHub, c.Egress.Uplink())
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/crypto/acme"
+
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/daemon"
 )
@@ -117,7 +119,11 @@ func (s *session) askACME(ctx context.Context, d *draft) error {
 	// Terms accepted from one authority say nothing of another's.
 	accepted := s.AcceptTerms || (old.AcceptTerms && old.Directory == settings.Directory)
 	if !accepted {
-		terms := termsOf(ctx, settings)
+		client, err := daemon.ACMEClient(settings, d.config.Egress.Uplink())
+		if err != nil {
+			return err
+		}
+		terms := termsOf(ctx, client)
 		if s.Ask {
 			accepted, err = s.confirm(ctx, "Do you accept "+terms+"?")
 		}
@@ -128,10 +134,9 @@ func (s *session) askACME(ctx context.Context, d *draft) error {
 	return d.set(setting{key: "tls.acme.accept_terms", value: bare("true")})
 }
 
-func termsOf(ctx context.Context, settings config.ACME) string {
+func termsOf(ctx context.Context, client *acme.Client) string {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	client := daemon.ACMEClient(settings)
 	if directory, err := client.Discover(ctx); err == nil && directory.Terms != "" {
 		return "the certificate authority's terms at " + directory.Terms
 	}

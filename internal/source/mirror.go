@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,6 +24,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/osthread"
 	"github.com/firebreak-ci/firebreak/internal/units"
+	"github.com/firebreak-ci/firebreak/internal/uplink"
 	"github.com/firebreak-ci/firebreak/rootfs"
 )
 
@@ -36,9 +38,6 @@ const (
 	gitMemory = 4 * units.GiB
 )
 
-// passedEnv is all that git inherits: where programs, proxies and certificates are.
-var passedEnv = []string{"PATH", "https_proxy", "HTTPS_PROXY", "http_proxy", "no_proxy", "NO_PROXY", "GIT_SSL_CAINFO", "SSL_CERT_FILE", "SSL_CERT_DIR"}
-
 // Mirrors is a folder of bare repositories, which one process has to itself.
 type Mirrors struct {
 	Dir string
@@ -46,13 +45,14 @@ type Mirrors struct {
 	UID int
 	// Limit bounds one fetch and one pack. KeepFree is what a fetch must leave of the disk.
 	Limit, KeepFree units.Size
+	Uplink          uplink.Route
 
 	locks sync.Map // repository id to *sync.Mutex
 }
 
 // MirrorsOf returns the daemon's mirrors.
 func MirrorsOf(c *config.Config) *Mirrors {
-	return &Mirrors{Dir: filepath.Join(c.StateDir, "mirrors"), UID: c.VM.FirstUID, Limit: c.Limits.Source, KeepFree: c.Limits.FreeDisk}
+	return &Mirrors{Dir: filepath.Join(c.StateDir, "mirrors"), UID: c.VM.FirstUID, Limit: c.Limits.Source, KeepFree: c.Limits.FreeDisk, Uplink: c.Egress.Uplink()}
 }
 
 // Mirror is one repository's objects.
@@ -73,6 +73,12 @@ func (ms *Mirrors) Of(repository int64) Mirror {
 
 // ErrNoRef reports that the repository has no such branch or tag.
 var ErrNoRef = errors.New("there is no such ref")
+
+// ErrTokenRefused reports that the server did not take the token for this repository. A new one may do.
+var ErrTokenRefused = errors.New("the server refused the token")
+
+// tokenRefused matches git's last word after a 401, a 403, and the 404 that GitHub gives a token without access. A proxy's refusal reads otherwise.
+var tokenRefused = regexp.MustCompile(`fatal: (could not read Username|Authentication failed|repository '.*' not found|unable to access '.*': The requested URL returned error: 40[13])|RPC failed; HTTP 40[134]`)
 
 // Slot names a ref of the mirror's own, which tells later fetches what they need not bring again.
 // Objects are never pruned, so a commit stays when its slot moves on.
@@ -138,7 +144,7 @@ func (m Mirror) fetch(ctx context.Context, from Remote, want string, into Slot, 
 	}
 	credentials := base64.StdEncoding.EncodeToString([]byte("x-access-token:" + from.Token))
 	// Names travel on stdin and the token in the environment, so neither shows in a process list.
-	err = m.git(ctx, call{
+	fetch := call{
 		args: args,
 		settings: [][2]string{
 			{"remote.origin.url", from.URL}, {"http.extraHeader", "Authorization: Basic " + credentials},
@@ -147,13 +153,15 @@ func (m Mirror) fetch(ctx context.Context, from Remote, want string, into Slot, 
 			{"fetch.unpackLimit", "1"}, // one pack file, which the limit on file size then bounds
 		},
 		stdin: "+" + want + ":" + ref + "\n", maxFile: max(min(m.Limit, room), 1),
-	}, io.Discard)
-	if err != nil {
+	}
+	if err := m.gitAbroad(ctx, fetch, from.URL); err != nil {
 		largest := m.removeLeftovers()
 		if largest >= m.Limit {
 			return "", tooLarge(m.Limit)
 		} else if largest >= room {
 			return "", fmt.Errorf("the host's disk has no room for the source above limits.free_disk: %w", err)
+		} else if tokenRefused.MatchString(err.Error()) {
+			return "", fmt.Errorf("%w: %w", ErrTokenRefused, err)
 		}
 		return "", err
 	}
@@ -247,6 +255,9 @@ type call struct {
 	settings [][2]string
 	stdin    string
 	maxFile  units.Size
+	// env, if set, takes the place of what git inherits.
+	env   []string
+	files []*os.File
 }
 
 func (m Mirror) git(ctx context.Context, c call, stdout io.Writer) error {
@@ -263,11 +274,10 @@ func (m Mirror) git(ctx context.Context, c call, stdout io.Writer) error {
 	for i, s := range c.settings {
 		cmd.Env = append(cmd.Env, fmt.Sprintf("GIT_CONFIG_KEY_%d=%s", i, s[0]), fmt.Sprintf("GIT_CONFIG_VALUE_%d=%s", i, s[1]))
 	}
-	for _, name := range passedEnv {
-		if value, ok := os.LookupEnv(name); ok {
-			cmd.Env = append(cmd.Env, name+"="+value)
-		}
+	if c.env == nil {
+		c.env = inheritedEnv()
 	}
+	cmd.Env, cmd.ExtraFiles = append(cmd.Env, c.env...), c.files
 	// Git yields to the daemon, which must acknowledge deliveries in time. In a session of its own it would get a full share however nice it is.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }

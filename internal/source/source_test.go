@@ -22,6 +22,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/rig/inventory"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 	"github.com/firebreak-ci/firebreak/internal/units"
+	"github.com/firebreak-ci/firebreak/internal/uplink"
 )
 
 const gitUID = 1_900_000_000
@@ -30,7 +31,7 @@ func newMirror(t *testing.T) (*fakegithub.Server, *fakegithub.Repository, Mirror
 	hub := must.Get(fakegithub.Start(t.TempDir()))
 	t.Cleanup(hub.Close)
 	repo := must.Get(hub.AddRepository("acme/app"))
-	app := must.Get(github.NewApp(must.Get(config.Load(must.Write(t, t.TempDir()+"/c.yml", hub.Config()))).GitHub))
+	app := must.Get(github.NewApp(must.Get(config.Load(must.Write(t, t.TempDir()+"/c.yml", hub.Config()))).GitHub, uplink.Route{}))
 	url, token, err := app.Source(t.Context(), github.Repository{Installation: fakegithub.InstallationID, ID: repo.ID, FullName: repo.FullName})
 	must.Do(t, err)
 	return hub, repo, (&Mirrors{Dir: t.TempDir(), UID: gitUID, Limit: units.MiB}).Of(repo.ID), Remote{url, token}

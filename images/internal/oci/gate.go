@@ -1,6 +1,7 @@
 package oci
 
 import (
+	"cmp"
 	"errors"
 	"net"
 	"net/http"
@@ -30,11 +31,12 @@ type gate struct {
 	direct, proxied *http.Transport
 }
 
-func newGate(r Remote) *gate {
+func newGate(r Remote) (*gate, error) {
 	g := &gate{remote: r}
 	g.direct, g.proxied = newTransport(g.checkDial), newTransport(nil)
-	g.proxied.Proxy = http.ProxyFromEnvironment
-	return g
+	err := cmp.Or(r.Uplink.Apply(g.direct), r.Uplink.Apply(g.proxied))
+	g.direct.Proxy = nil
+	return g, err
 }
 
 func newTransport(control func(network, address string, _ syscall.RawConn) error) *http.Transport {

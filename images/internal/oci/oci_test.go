@@ -26,7 +26,7 @@ func TestRedirectCannotDropTLS(t *testing.T) {
 	secure := httptest.NewTLSServer(http.RedirectHandler(plain.URL+"/?signature=s3cret", http.StatusFound))
 	defer secure.Close()
 	get := func(plainHTTP bool) error {
-		g := newGate(Remote{Private: true, PlainHTTP: plainHTTP})
+		g := must.Get(newGate(Remote{Private: true, PlainHTTP: plainHTTP}))
 		defer g.close()
 		g.direct.TLSClientConfig = secure.Client().Transport.(*http.Transport).TLSClientConfig
 		_, err := readDocument((&Registry{client: http.Client{Transport: g}, base: secure.URL}).get(t.Context(), "/blobs/x"))

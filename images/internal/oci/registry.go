@@ -13,6 +13,8 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/firebreak-ci/firebreak/internal/uplink"
 )
 
 var manifestTypes = strings.Join([]string{
@@ -25,6 +27,7 @@ type Remote struct {
 	Auth             authn.Authenticator
 	// Private permits addresses that are not on the public internet. PlainHTTP permits doing without TLS.
 	Private, PlainHTTP bool
+	Uplink             uplink.Route
 }
 
 // Registry is a connection to one repository.
@@ -44,7 +47,10 @@ func (r Remote) Connect(ctx context.Context) (*Registry, error) {
 	if err != nil {
 		return nil, Unusable("%v", err)
 	}
-	gate := newGate(r)
+	gate, err := newGate(r)
+	if err != nil {
+		return nil, err
+	}
 	signedIn, err := transport.NewWithContext(ctx, registry, r.Auth, transport.NewUserAgent(transport.NewRetry(gate), "firebreak"),
 		[]string{"repository:" + r.Repository + ":" + transport.PullScope})
 	if err != nil {
