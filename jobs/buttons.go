@@ -24,7 +24,7 @@ func (p *planning) checkPressed(ctx context.Context, e webhook.Event) error {
 		p.log.Info("delivery starts no job: it is about no Check or button of ours")
 		return nil
 	}
-	relocate := func(t *store.Trigger) { locate(t, e) }
+	relocate := func(t *store.Trigger) { locate(t, triggerOf(e, t.Event, t.HeadSHA)) }
 	relocate(&jobs[0].Trigger)
 	if allowed, err := p.canWrite(ctx, jobs[0].Trigger, e.Sender); err != nil {
 		return err
@@ -72,7 +72,7 @@ func (p *planning) approve(ctx context.Context, job store.Job, by webhook.User) 
 		triggers = []store.Trigger{job.Trigger}
 	}
 	for _, t := range triggers {
-		t.Installation, t.Repository, t.DefaultBranch = job.Installation, job.Repository, job.DefaultBranch
+		locate(&t, job.Trigger)
 		if err := p.plan(ctx, request{Trigger: t}, nil); err != nil {
 			return err
 		}

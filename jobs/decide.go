@@ -15,12 +15,13 @@ import (
 
 // decide says which jobs a commit should have. It takes their work from the commit, and their
 // rights and filters from the default branch. Every Check that the default branch names gets an
-// answer, and none that passes unless the default branch or a maintainer says so. It is pure.
-func decide(f facts, c *config.Config) []store.Job {
+// answer, and none that passes unless the default branch or a maintainer says so. The gate says whether they may run yet. It is pure.
+func decide(f facts, c *config.Config) ([]store.Job, gate) {
 	used := f.used()
+	given := map[string]string{}
 	if used.problems != nil {
 		outcome := event.Outcome{Conclusion: event.Failure, Cause: event.CauseJobFile, ExitCode: 1, Message: used.problems.Error()}
-		return notRun(f.trusted, outcome, used.problems)
+		return notRun(f.trusted, outcome, used.problems), f.gate(given)
 	}
 	var jobs []store.Job
 	add := func(cell jobfile.Job, job store.Job) {
@@ -39,7 +40,8 @@ func decide(f facts, c *config.Config) []store.Job {
 		if grants[cell.Key] == nil {
 			grants[cell.Key] = newGrant(used.cells(cell.Key), f.trusted.cells(cell.Key), c)
 		}
-		job := grants[cell.Key].job(cell, f.approval)
+		job := grants[cell.Key].job(cell.Name, f.approval)
+		given[cell.Name] = grants[cell.Key].cells[cell.Name].given.hash
 		for _, key := range cell.Needs {
 			for _, needed := range used.cells(key) {
 				job.Needs = append(job.Needs, needed.Name)
@@ -56,7 +58,7 @@ func decide(f facts, c *config.Config) []store.Job {
 			add(cell, f.removed(cell))
 		}
 	}
-	return jobs
+	return jobs, f.gate(given)
 }
 
 // skips asks the default branch's filter. Only a job that is new brings its own.

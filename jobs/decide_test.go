@@ -38,7 +38,10 @@ func factsOf(trusted, head string) facts {
 	}
 }
 
-func decideOn(trusted, head string) []store.Job { return decide(factsOf(trusted, head), testConfig()) }
+func decideOn(trusted, head string) []store.Job {
+	jobs, _ := decide(factsOf(trusted, head), testConfig())
+	return jobs
+}
 
 const base = `jobs: {test: {memory: 1GiB, egress: {allow: [api.example.test]}, steps: [{run: make}]}}`
 
@@ -118,7 +121,8 @@ func TestMatrixCellsTakeTheirOwnImages(t *testing.T) {
 	c := testConfig()
 	c.Images.Allow = must.Get(config.Load(must.Write(t, t.TempDir()+"/c.yml", `images: {allow: ["lang:1", "lang:2", "lang:3", "lang:4"]}`))).Images.Allow
 	var got []string
-	for _, job := range decide(factsOf(file("1, 2, 3"), file("2, 1, 4, 55")), c) {
+	jobs, _ := decide(factsOf(file("1, 2, 3"), file("2, 1, 4, 55")), c)
+	for _, job := range jobs {
 		line := fmt.Sprint(job.Name, " ", job.Plan.Rights.Image, " ", job.Plan.Rights.Egress, " ", job.Plan.Ask != nil && job.Plan.Ask.OtherImage)
 		if job.Outcome != nil {
 			line = fmt.Sprint(job.Name, " ", job.Outcome.Conclusion, " ", job.Outcome.Cause)

@@ -23,14 +23,15 @@ const (
 )
 
 func triggerOf(e webhook.Event, name jobfile.Event, commit string) store.Trigger {
-	t := store.Trigger{Commit: store.Commit{RepositoryID: e.Repository.ID, HeadSHA: commit}, Event: name, Author: e.Sender.ID, Trust: store.Untrusted}
-	locate(&t, e)
-	return t
+	return store.Trigger{
+		Commit: store.Commit{RepositoryID: e.Repository.ID, HeadSHA: commit}, Event: name, Author: e.Sender.ID, Trust: store.Untrusted,
+		Installation: e.Installation, Repository: e.Repository.FullName, DefaultBranch: e.Repository.DefaultBranch,
+	}
 }
 
-// locate takes from an event what can change about a repository.
-func locate(t *store.Trigger, e webhook.Event) {
-	t.Installation, t.Repository, t.DefaultBranch = e.Installation, e.Repository.FullName, e.Repository.DefaultBranch
+// locate takes from a newer trigger what can change about a repository.
+func locate(t *store.Trigger, newer store.Trigger) {
+	t.Installation, t.Repository, t.DefaultBranch = newer.Installation, newer.Repository, newer.DefaultBranch
 }
 
 func (p *planning) pullRequest(ctx context.Context, e webhook.Event) error {

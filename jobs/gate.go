@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/store"
@@ -25,12 +24,8 @@ type gate struct {
 	opened event.Outcome
 }
 
-func (f facts) gate(c *config.Config) (g gate) {
-	given := map[string]string{}
-	for _, cell := range f.used().jobs() {
-		rights := (&grant{config: c, known: f.trusted.cells(cell.Key)}).given(cell).Rights
-		given[cell.Name] = rights.Hash()
-	}
+// gate takes the hash of the rights that each job is given, by name.
+func (f facts) gate(given map[string]string) (g gate) {
 	g.ask = store.Ask{Hash: hashOf("run", given), Difference: []string{fmt.Sprintf("run the jobs of commit %s, with the rights that the default branch gives them", f.HeadSHA)}}
 	by, approved := f.approval(g.ask.Hash)
 	g.closed, g.approved, g.known, g.notes = f.Gated && !approved, approved, f.trusted.jobs(), f.notes()

@@ -58,17 +58,29 @@ type code struct {
 	source.Mirror
 	remote source.Remote
 	limits jobfile.Limits
+	// tips has the refs that this plan has fetched already.
+	tips map[string]string
 }
 
 func (p *planning) openSource(ctx context.Context, t store.Trigger) (c code, err error) {
-	c = code{Mirror: p.mirrors.Of(t.RepositoryID), limits: p.config.Limits.JobFile}
+	c = code{Mirror: p.mirrors.Of(t.RepositoryID), limits: p.config.Limits.JobFile, tips: map[string]string{}}
 	c.remote.URL, c.remote.Token, err = p.github.Source(ctx, onGitHub(t))
 	return c, err
 }
 
+// tip fetches a ref once, as the default branch is often the base, or the ref that was pushed.
+func (c code) tip(ctx context.Context, ref string, into source.Slot) (commit string, err error) {
+	if commit = c.tips[ref]; commit == "" {
+		if commit, err = c.FetchRef(ctx, c.remote, ref, into); err == nil {
+			c.tips[ref] = commit
+		}
+	}
+	return commit, err
+}
+
 // confirm fetches a ref, and returns errOvertaken unless it is at commit. A ref that is gone is at "".
 func (c code) confirm(ctx context.Context, ref, commit string) error {
-	tip, err := c.FetchRef(ctx, c.remote, ref, source.Head)
+	tip, err := c.tip(ctx, ref, source.Head)
 	if err != nil && !errors.Is(err, source.ErrNoRef) {
 		return err
 	} else if tip != commit {
@@ -118,7 +130,7 @@ func (p *planning) gather(ctx context.Context, r request) (f facts, err error) {
 
 // readDefaultBranch reads where rights come from. That is not the base branch, which the author chooses.
 func (p *planning) readDefaultBranch(ctx context.Context, c code, t store.Trigger) error {
-	tip, err := c.FetchRef(ctx, c.remote, branchPrefix+t.DefaultBranch, source.DefaultBranch)
+	tip, err := c.tip(ctx, branchPrefix+t.DefaultBranch, source.DefaultBranch)
 	var file commitFile
 	switch {
 	case errors.Is(err, source.ErrNoRef) && t.Event == jobfile.Push: // a new repository's first push may go elsewhere
@@ -154,7 +166,7 @@ func (f *facts) compare(ctx context.Context, c code, trunk string) (err error) {
 	switch {
 	case isPull && (merge || paths):
 		// The event's own base commit can be far behind the branch.
-		if base, err = c.FetchRef(ctx, c.remote, branchPrefix+f.BaseBranch, source.Base); err != nil {
+		if base, err = c.tip(ctx, branchPrefix+f.BaseBranch, source.Base); err != nil {
 			return err
 		}
 		deep, history = true, append(history, base)

@@ -34,10 +34,9 @@ func (p *planning) plan(ctx context.Context, r request, earlier error) error {
 		found, err = p.gather(ctx, r)
 	}
 	_, passing := patience(ctx, err)
-	var jobs []store.Job
+	jobs, gate := decide(found, p.config) // after an error only the gate is of use
 	switch {
 	case err == nil:
-		jobs = decide(found, p.config)
 	case errors.Is(err, errOvertaken):
 		return p.overtaken()
 	case errors.Is(err, source.ErrTooLarge):
@@ -62,7 +61,6 @@ func (p *planning) plan(ctx context.Context, r request, earlier error) error {
 		return err
 	}
 	limits := store.QueueLimits{Repository: p.config.Limits.QueuedPerRepository, Author: p.config.Limits.QueuedPerAuthor}
-	gate := found.gate(p.config)
 	added, err := p.store.Revise(ctx, r.Commit, limits, func(current []store.Job) store.Revision { return revise(jobs, current, r.again, gate) })
 	if err != nil {
 		return inDatabase(err)

@@ -94,7 +94,7 @@ func printJobs(file *jobfile.File, c *config.Config, underCeiling, asJSON bool) 
 		}
 		linted[job.Name] = lintedJob{jobfile.Spec{Work: job.Work, Rights: r}, job.Key, job.Needs, job.On}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%d\t%s\t%s\t%s\t%s\n", job.Name, r.Image, cmp.Or(strings.Join(job.Needs, ", "), "-"), job.On,
-			len(job.Work.Steps), r.CPUs, r.Memory, r.Disk, units.Duration(r.Timeout), r.Egress)
+			len(job.Work.Steps), r.CPUs, r.Memory, r.Disk, units.Duration(r.Timeout), text.Line(r.Summary()))
 	}
 	if asJSON {
 		return writeJSON(os.Stdout, linted)

@@ -101,7 +101,7 @@ func (v *jobsView) show(_ context.Context, job store.Job) error {
 	}
 	if rights := job.Plan.Rights; rights.Image != "" {
 		fmt.Fprintf(table, "Rights\timage %s, %d vCPU, %s memory, %s disk, %s; egress: %s\n",
-			rights.Image, rights.CPUs, rights.Memory, rights.Disk, units.Duration(rights.Timeout), rights.Egress)
+			rights.Image, rights.CPUs, rights.Memory, rights.Disk, units.Duration(rights.Timeout), text.Line(rights.Summary()))
 	}
 	if len(r.Steps) > 0 {
 		fmt.Fprintln(table, "\nSTEP\tRESULT\tTIME")

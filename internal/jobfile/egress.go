@@ -225,4 +225,9 @@ func (r *egressReader) warn(p *parser) {
 			p.warn(at[i], warning)
 		}
 	}
+	for i, rule := range r.Egress {
+		if warning := r.Requests.Overrides(rule); warning != "" {
+			p.warn(at[i], warning)
+		}
+	}
 }

@@ -67,28 +67,6 @@ func (p Policy) Under(ceiling Policy) (granted, narrowed Policy) {
 	return slices.Compact(granted), narrowed
 }
 
-// publicResolvers answer DNS over HTTPS or TLS. The list is for warnings, and no guard rests on it.
-var publicResolvers = []string{
-	"dns.google", "cloudflare-dns.com", "mozilla.cloudflare-dns.com", "one.one.one.one", "dns.quad9.net",
-	"doh.opendns.com", "dns.nextdns.io", "dns.adguard-dns.com", "doh.cleanbrowsing.org", "dns.alidns.com",
-}
-
-// Warning says what a rule gives away beyond the obvious, or returns "".
-func (r Rule) Warning() string {
-	if r.wildcard && r.host == (Host{}) {
-		return "this allows every public host, so the job can send anything anywhere"
-	}
-	for _, name := range publicResolvers {
-		if r.coversNames(Rule{host: Host{name}}) {
-			return name + " is a public DNS resolver: through it a job can send data to any domain's name server"
-		}
-	}
-	if r.wildcard && !strings.Contains(r.host.name, ".") {
-		return "this allows a whole top-level domain, where anyone can register a name"
-	}
-	return ""
-}
-
 func (p Policy) String() string {
 	if len(p) == 0 {
 		return "none"

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -106,13 +107,16 @@ func (rs Requests) Judge(method, rawPath string) (RequestRule, event.Reason) {
 
 // Under narrows each rule's hosts to the ceiling. It returns the result in a fixed order, and the hosts that lost something.
 func (rs Requests) Under(ceiling Policy) (granted Requests, narrowed Policy) {
+	byText := map[string]RequestRule{} // a rule's text can be long, and is made only once
 	for _, r := range rs {
 		hosts, lost := Policy{r.Host}.Under(ceiling)
 		narrowed = append(narrowed, lost...)
 		for _, r.Host = range hosts {
-			granted = append(granted, r)
+			byText[r.String()] = r
 		}
 	}
-	slices.SortFunc(granted, func(a, b RequestRule) int { return strings.Compare(a.String(), b.String()) })
-	return slices.CompactFunc(granted, func(a, b RequestRule) bool { return a.String() == b.String() }), narrowed
+	for _, text := range slices.Sorted(maps.Keys(byText)) {
+		granted = append(granted, byText[text])
+	}
+	return granted, narrowed
 }
