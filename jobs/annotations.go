@@ -2,7 +2,6 @@ package jobs
 
 import (
 	"context"
-	"encoding/json"
 	"io"
 	"os"
 
@@ -12,29 +11,29 @@ import (
 )
 
 // annotationsOf returns the same list each time for a completed job, so that sending it can go on where it stopped.
-func (s *Service) annotationsOf(ctx context.Context, job store.Job) (list []annotate.Annotation) {
+func (s *Service) annotationsOf(ctx context.Context, job store.Job) joblog.Annotations {
+	var list []annotate.Annotation
 	for _, p := range job.Plan.Problems {
 		list = append(list, annotate.Annotation{
 			Path: p.File, StartLine: p.Line, EndLine: p.Line, StartColumn: p.Column, EndColumn: p.Column, Level: annotate.Failure, Message: p.Message,
 		})
 	}
 	if job.State != store.Completed || job.Attempt == 0 {
-		return list
+		return joblog.Annotations{List: list}
 	}
 	return s.findAnnotations(ctx, job)
 }
 
 // findAnnotations reads an ended attempt's log once. A large one takes seconds, so that is done before the Check's turn in the outbox.
-func (s *Service) findAnnotations(ctx context.Context, job store.Job) (list []annotate.Annotation) {
+func (s *Service) findAnnotations(ctx context.Context, job store.Job) (found joblog.Annotations) {
 	dir := joblog.Of(s.config.StateDir, job.ID, job.Attempt)
-	kept := string(dir) + "/annotations.json"
-	if data, err := os.ReadFile(kept); err == nil && json.Unmarshal(data, &list) == nil {
-		return list
+	if kept, ok := dir.Annotations(); ok {
+		return kept
 	}
 	files, err := s.mirrors.Of(job.RepositoryID).Paths(ctx, job.HeadSHA)
 	if err != nil {
 		s.log.WithField("job", job.ID).WithError(err).Warn("the Check goes without annotations")
-		return nil
+		return found
 	}
 	var readers [2]io.Reader
 	for i, path := range []string{dir.Log(), dir.JUnit()} {
@@ -43,9 +42,7 @@ func (s *Service) findAnnotations(ctx context.Context, job store.Job) (list []an
 			readers[i] = f
 		}
 	}
-	list, _ = annotate.Collect(readers[0], readers[1], files)
-	if data, err := json.Marshal(list); err == nil {
-		_ = os.WriteFile(kept, data, 0o600)
-	}
-	return list
+	found.List, found.LeftOut = annotate.Collect(readers[0], readers[1], files)
+	_ = dir.KeepAnnotations(found) // they can be found again
+	return found
 }

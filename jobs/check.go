@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"cmp"
+	"fmt"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
@@ -18,7 +19,7 @@ var conclusions = map[event.Conclusion]github.Conclusion{
 }
 
 // checkOf returns a job's Check as it should be now, without its annotations.
-func (s *Service) checkOf(job store.Job) github.Check {
+func (s *Service) checkOf(job store.Job, annotationsLeftOut int) github.Check {
 	check := github.Check{Name: job.Check.Name, HeadSHA: job.HeadSHA, ExternalID: job.ID, Status: github.Queued, StartedAt: job.Started.Truncate(time.Second)}
 	switch {
 	case job.State == store.Completed:
@@ -32,6 +33,9 @@ func (s *Service) checkOf(job store.Job) github.Check {
 	}
 
 	about := report.Context{Branch: cmp.Or(job.Branch, job.Tag), BaseBranch: job.BaseBranch, Waiting: job.Waiting(), Notes: job.Notes()}
+	if annotationsLeftOut > 0 {
+		about.Notes = append(about.Notes, fmt.Sprintf("There was no room for %d more annotations. What they point out is in the log or the JUnit files.", annotationsLeftOut))
+	}
 	if ask := job.Asks(); ask != nil {
 		about.Difference = ask.Difference
 	}

@@ -163,6 +163,7 @@ func (s *Service) finish(ctx context.Context, l store.Lease, outcome event.Outco
 	}
 	outcome = s.seal(a, outcome)
 	s.findAnnotations(ctx, a.job)
+	s.findNews(ctx, a.job)
 	if err = s.store.Finish(ctx, l, outcome); err == nil || errors.Is(err, store.ErrStale) {
 		s.attempts.Delete(l)
 	}

@@ -123,7 +123,8 @@ func (s *sender) send(ctx context.Context, letter store.Letter) error {
 	}
 	// With requests to spare, a Check is seen to be queued even if its job started at once.
 	announce := job.Check.ID == 0 && job.State == store.Running && s.canSpare()
-	check, annotations := s.checkOf(job), s.annotationsOf(ctx, job)
+	found := s.annotationsOf(ctx, job)
+	check, annotations := s.checkOf(job, found.LeftOut), found.List
 	if announce {
 		check.Status, check.StartedAt = github.Queued, time.Time{}
 	}

@@ -116,6 +116,17 @@ func TestB19EmojiAndManyAnnotationsArriveOnce(t *testing.T) {
 	}
 }
 
+func TestACheckSaysHowManyAnnotationsItLacks(t *testing.T) {
+	r := newRig(t, "")
+	var log strings.Builder
+	for line := range 203 {
+		fmt.Fprintf(&log, "::error::number %d\n", line)
+	}
+	pr := r.open(1, log.String())
+	r.expect(pr.HeadSHA, "test=success")
+	must.Contain(t, r.check(pr.HeadSHA, "test").Output.Summary, "no room for 3 more annotations")
+}
+
 func TestA26WhatStrangersWriteIsPlainTextOnTheCheck(t *testing.T) {
 	r := newRig(t, "")
 	const hostile = "HOSTILE`@octo|<b>**x**</b>[a](http://example.test)#1\x1b[2J\u202e"

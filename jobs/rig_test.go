@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -36,7 +37,7 @@ type (
 
 var maintainer, stranger = fakegithub.Maintainer, fakegithub.Stranger
 
-// fakeMachines prints each step, and acts on those that are "wait", "nap", "fail", "fault" or "flake".
+// fakeMachines prints each step, and acts on those that are "wait", "nap", "fail", "fault" or "flake". One that is an event in JSON is emitted.
 type fakeMachines struct {
 	cpus          int
 	memory        units.Size
@@ -80,6 +81,11 @@ func (f *fakeMachines) execute(ctx context.Context, spec jobfile.Spec, _ machine
 			select {
 			case <-f.release:
 			case <-ctx.Done():
+			}
+		case strings.HasPrefix(step.Run, "{"):
+			var e event.Event
+			if json.Unmarshal([]byte(step.Run), &e) == nil {
+				_ = sink.Emit(e)
 			}
 		case step.Run == "nap":
 			sleep(ctx, 300*time.Millisecond)

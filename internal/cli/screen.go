@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -110,7 +111,10 @@ func (s *runScreen) finish(outcome event.Outcome, explain bool) *report.Report {
 			_ = plain.Close()
 		}
 	}
-	for _, line := range s.report.Troubles() {
+	if unseen := s.report.Unseen(); unseen != "" {
+		say("%s", unseen)
+	}
+	for _, line := range slices.Concat(s.report.Used(), s.report.Troubles()) {
 		say("%s", line)
 	}
 	switch {

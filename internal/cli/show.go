@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -113,9 +114,12 @@ func (v *jobsView) show(_ context.Context, job store.Job) error {
 		fmt.Fprintln(table, "\nHOST\tSENT\tRECEIVED\tVERDICT")
 	}
 	for _, e := range r.Egress {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.Line(e.Target()), units.Size(e.BytesUp), units.Size(e.BytesDown), e.Outcome())
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", text.Line(e.Target()), units.Size(e.BytesUp), units.Size(e.BytesDown), text.Line(e.Outcome()))
 	}
-	remarks := append(r.Remarks(), job.Notes()...)
+	remarks := slices.Concat(r.Used(), r.RefusedLines(), r.Remarks(), job.Notes())
+	if news := r.News.Lines(); len(news) > 0 {
+		remarks = append(remarks, "New since the default branch's last passing run, job "+r.News.Job+":\n  "+strings.Join(news, "\n  "))
+	}
 	if r.Message != "" && !strings.Contains(r.Headline(), r.Message) {
 		remarks = append(remarks, r.Message)
 	}

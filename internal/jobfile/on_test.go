@@ -167,7 +167,7 @@ func TestWorkOfEveryKey(t *testing.T) {
 			{Name: "cat server.log", Run: "cat server.log", When: OnFailure},
 		},
 	}
-	if !reflect.DeepEqual(job.Work, want) || f.Jobs[0].Work.Checkout != (Checkout{Merge: true}) || f.Warnings != nil {
+	if !reflect.DeepEqual(job.Work, want) || f.Jobs[0].Work.Checkout != (Checkout{Merge: true}) || len(f.Warnings) != 1 || !strings.Contains(f.Warnings[0].Message, "wildcard") {
 		t.Errorf("got %+v", f)
 	}
 	work := mustParse(t, "jobs: {a: {steps: [{run: x, when: Always}], checkout: {depth: ALL, lfs: on}, artifacts: [./dist/, '!./dist//a']}}").Jobs[0].Work

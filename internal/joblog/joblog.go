@@ -128,26 +128,45 @@ func (w *Writer) Close() error {
 
 // Report sums up a job from the events of its last attempt. The outcome is the database's.
 func Report(stateDir string, job store.Job) (*report.Report, error) {
-	r := report.New(job.Plan.Work.StepNames())
-	f, err := os.Open(Of(stateDir, job.ID, job.Attempt).Events())
-	if err == nil {
-		defer f.Close()
-		lines := bufio.NewScanner(f)
-		for lines.Scan() {
-			// A line that does not parse is one that is being written, or that a crash tore.
-			if e := (event.Event{}); json.Unmarshal(lines.Bytes(), &e) == nil && e.Finished == nil {
-				r.Add(e)
-			}
-		}
-		err = lines.Err()
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	dir := Of(stateDir, job.ID, job.Attempt)
+	r, _, err := dir.read(job.Plan.Work.StepNames())
+	if err != nil {
 		return nil, err
 	}
 	if job.Outcome != nil {
 		r.Add(event.Event{Time: job.Finished, Finished: job.Outcome})
+		r.News = dir.readNews()
 	}
 	return r, nil
+}
+
+// maxEvent is far above the longest, which lists a job's registries.
+const maxEvent = 4 << 20
+
+// read sums up every event but the outcome. A record is whole if it has that, and no line of it is torn.
+func (d Dir) read(steps []string) (r *report.Report, whole bool, err error) {
+	r = report.New(steps)
+	f, err := os.Open(d.Events())
+	if errors.Is(err, fs.ErrNotExist) {
+		return r, false, nil
+	} else if err != nil {
+		return nil, false, err
+	}
+	defer f.Close()
+	lines := bufio.NewScanner(f)
+	lines.Buffer(nil, maxEvent)
+	torn := false
+	for lines.Scan() {
+		switch e := (event.Event{}); {
+		case json.Unmarshal(lines.Bytes(), &e) != nil:
+			torn = true // it is being written, or a crash tore it
+		case e.Finished != nil:
+			whole = true
+		default:
+			r.Add(e)
+		}
+	}
+	return r, whole && !torn, lines.Err()
 }
 
 // Tail returns up to size bytes from the end of the log, or "" if there is none.

@@ -41,3 +41,10 @@ func TestA26OutputAddsNoRecord(t *testing.T) {
 	must.Equal(t, "hosts", len(r.Egress), 0)
 	must.Equal(t, "whole lines", strings.Count(string(must.Get(os.ReadFile(dir.Events()))), "\n"), 1)
 }
+
+func TestAnnotationsOfTheFirstReleaseAreRead(t *testing.T) {
+	dir := Dir(t.TempDir())
+	must.Write(t, dir.annotations(), `[{"path":"a.go","start_line":1,"end_line":1,"annotation_level":"failure","message":"m"}]`)
+	kept, ok := dir.Annotations()
+	must.Equal(t, "read", ok && len(kept.List) == 1 && kept.List[0].Path == "a.go", true)
+}

@@ -17,7 +17,8 @@ const (
 	// LogTail is how much of the end of a log a Check can use.
 	LogTail = 32 << 10
 
-	maxDifference = 10 << 10
+	maxDifference  = 10 << 10
+	maxPackageList = 16 << 10
 )
 
 // Check is a report in Markdown. All that a stranger wrote is inside code spans and blocks.
@@ -44,18 +45,20 @@ func ShowsAll(difference []string) bool {
 func (r *Report) Check(c Context) Check {
 	// Each part has a share of the limit, and is cut between rows, so that no cut can open a span.
 	parts := []string{
-		r.verdictPart(c.Waiting), differencePart(c.Difference),
+		r.verdictPart(c.Waiting), differencePart(c.Difference), r.newsPart(),
 		table("| Step | Result | Time |\n|---|---|---|\n", r.stepRows(), 12<<10),
-		table("| Host | Verdict | Sent | Received |\n|---|---|---|---|\n", r.hostRows(), 10<<10),
+		table("| Host | Verdict | Sent | Received |\n|---|---|---|---|\n", r.hostRows(), 8<<10),
+		table("| Refused request | Why | Times |\n|---|---|---|\n", r.refusedRows(), 4<<10),
+		r.usedPart(),
 	}
 	if lines := r.AllowLines(); lines != "" {
-		parts = append(parts, "To allow what was denied, add this to the job in `"+jobfile.Name+"` on the default branch:\n\n"+text.Block(lines, 12<<10))
+		parts = append(parts, "To allow what was denied, add this to the job in `"+jobfile.Name+"` on the default branch:\n\n"+text.Block(lines, maxAllowLines+512))
 	}
 	if remarks := slices.Concat(c.Notes, r.Remarks()); len(remarks) > 0 {
 		for i := range remarks {
 			remarks[i] = text.Head(text.Line(remarks[i]), 512)
 		}
-		parts = append(parts, "Notes:\n\n"+text.Block(strings.Join(remarks, "\n"), 8<<10))
+		parts = append(parts, "Notes:\n\n"+text.Block(strings.Join(remarks, "\n"), 6<<10))
 	}
 	if c.Branch != "" {
 		subject := "For " + shortCode(c.Branch)
@@ -73,7 +76,14 @@ func (r *Report) Check(c Context) Check {
 	}
 	check := Check{Title: r.title(c.Waiting), Summary: strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), "\n")}
 	if c.LogTail != "" {
-		check.Text = "End of the log:\n\n" + text.Block(c.LogTail, MaxCheckText-64)
+		check.Text = "End of the log:\n\n" + text.Block(c.LogTail, MaxCheckText-maxPackageList-256)
+	}
+	if len(r.Packages) > 0 {
+		var lines []string
+		for _, p := range r.sortedPackages() {
+			lines = append(lines, p.String())
+		}
+		check.Text = strings.TrimPrefix(check.Text+"\nPackages fetched:\n\n"+list(lines, maxPackageList), "\n")
 	}
 	return check
 }
@@ -125,6 +135,47 @@ func (r *Report) verdictPart(waiting string) string {
 	}
 }
 
+func (r *Report) newsPart() string {
+	if r.News == nil {
+		return ""
+	}
+	earlier := "the default branch's last passing run, of " + text.Code(fmt.Sprintf("%.12s", r.News.Commit))
+	if lines := r.News.Lines(); len(lines) > 0 {
+		return "New since " + earlier + ":\n\n" + list(lines, 5<<10)
+	}
+	return "Nothing that was seen is new since " + earlier + ".\n"
+}
+
+func (r *Report) usedPart() string {
+	lines := r.credentialLines()
+	if len(r.Packages) > 0 {
+		lines = slices.Insert(lines, 0, count(len(r.Packages), "package")+" fetched, listed under the log")
+	}
+	if len(lines) == 0 {
+		return ""
+	}
+	return "Used:\n\n" + list(lines, 1<<10)
+}
+
+func (r *Report) refusedRows() (rows []string) {
+	for _, q := range r.Refused {
+		rows = append(rows, fmt.Sprintf("| %s | %s | %d |\n", text.Cell(q.String()), q.Reason.Explain(), q.Count))
+	}
+	return rows
+}
+
+// list puts as many of the first lines as fit into a code block.
+func list(lines []string, limit int) string {
+	room := limit - limit/16 - 128 // for the fences, the last line, and the spaces that break up runs of backticks
+	for i, line := range lines {
+		if room -= len(line) + 1; room < 0 {
+			lines = append(lines[:i:i], fmt.Sprintf("and %d more, which `firebreak jobs show --json` lists", len(lines)-i))
+			break
+		}
+	}
+	return text.Block(strings.Join(lines, "\n"), limit)
+}
+
 func (r *Report) stepRows() []string {
 	var rows []string
 	for _, s := range r.Steps {
@@ -138,7 +189,11 @@ func (r *Report) hostRows() []string {
 	var allowed, denied []string
 	for _, e := range r.Egress {
 		if e.Verdict == event.Allowed {
-			allowed = append(allowed, fmt.Sprintf("| %s | %s | %s | %s |\n", text.Cell(e.Target()), e.Outcome(), units.Size(e.BytesUp), units.Size(e.BytesDown)))
+			outcome := e.verdict()
+			if e.Error != "" {
+				outcome += ", but " + text.Cell(text.Head(e.Error, maxField)) // it can quote a server
+			}
+			allowed = append(allowed, fmt.Sprintf("| %s | %s | %s | %s |\n", text.Cell(e.Target()), outcome, units.Size(e.BytesUp), units.Size(e.BytesDown)))
 		} else {
 			denied = append(denied, fmt.Sprintf("| %s | %s | | |\n", text.Cell(e.Target()), e.Outcome()))
 		}

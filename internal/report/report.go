@@ -2,12 +2,11 @@
 package report
 
 import (
-	"cmp"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
-	"github.com/firebreak-ci/firebreak/internal/policy"
 )
 
 // Exit statuses of `firebreak run` that are not a step's own.
@@ -32,10 +31,13 @@ type Report struct {
 	// Artifacts and JUnit are nil unless the job named such files, and got as far as collecting them.
 	Artifacts *event.Collected `json:"artifacts"`
 	JUnit     *event.Collected `json:"junit,omitempty"`
+	Inspection
+	// News is nil unless the job was compared with the default branch's run.
+	News *News `json:"new,omitempty"`
 
 	stepStart time.Time
 	egress    map[egressKey]*Egress
-	open      map[int64]event.Connection
+	open      map[int64]*connection
 	dropped   map[event.Drop]*event.Drop
 }
 
@@ -57,31 +59,11 @@ type Step struct {
 	DurationMS int64     `json:"duration_ms"`
 }
 
-type egressKey struct {
-	Host string `json:"host"`
-	// Port is 0 for a name that was refused at its lookup.
-	Port    uint16        `json:"port"`
-	Verdict event.Verdict `json:"verdict"`
-	Reason  event.Reason  `json:"reason"`
-}
-
-// Egress sums the attempts that share a host, port and verdict.
-type Egress struct {
-	egressKey
-	Count     int   `json:"count"`
-	BytesUp   int64 `json:"bytes_up"`
-	BytesDown int64 `json:"bytes_down"`
-	// Allow is the rule that would have let it through, if one could.
-	Allow string `json:"allow,omitempty"`
-	// Error is why an allowed host last could not be reached.
-	Error string `json:"error,omitempty"`
-}
-
 // New returns the report of a job with these steps, before anything has happened.
 func New(steps []string) *Report {
 	r := &Report{
 		Steps: []Step{}, TimingsMS: map[event.PhaseName]int64{}, Egress: []*Egress{}, Dropped: []*event.Drop{}, Limits: []event.Limit{},
-		egress: map[egressKey]*Egress{}, open: map[int64]event.Connection{}, dropped: map[event.Drop]*event.Drop{},
+		egress: map[egressKey]*Egress{}, open: map[int64]*connection{}, dropped: map[event.Drop]*event.Drop{}, Inspection: newInspection(),
 	}
 	for _, name := range steps {
 		r.Steps = append(r.Steps, Step{Name: name, Conclusion: Pending})
@@ -111,11 +93,19 @@ func (r *Report) Add(e event.Event) {
 	case e.Collected != nil:
 		r.JUnit = e.Collected
 	case e.Lookup != nil && e.Lookup.Verdict == event.Denied && !e.Lookup.Probe:
-		r.entry(egressKey{e.Lookup.Host, 0, event.Denied, e.Lookup.Reason}).Count++
+		r.deny(e.Lookup.Host, 0, e.Lookup.Reason, false)
 	case e.Connection != nil:
 		r.addConnection(*e.Connection)
 	case e.Closed != nil:
 		r.addClosed(*e.Closed)
+	case e.Access != nil:
+		r.addAccess(*e.Access)
+	case e.Request != nil:
+		r.addRequest(*e.Request)
+	case e.Reply != nil:
+		r.addReply(*e.Reply)
+	case e.Package != nil:
+		r.addPackage(*e.Package)
 	case e.Drop != nil:
 		r.addDrop(*e.Drop)
 	case e.Limit != nil:
@@ -139,46 +129,6 @@ func (s *Step) end(f event.StepFinished) {
 func (r *Report) timeRunningStep(now time.Time) {
 	if i := slices.IndexFunc(r.Steps, func(s Step) bool { return s.Conclusion == Running }); i >= 0 {
 		r.Steps[i].DurationMS = now.Sub(r.stepStart).Milliseconds()
-	}
-}
-
-func (r *Report) entry(key egressKey) *Egress {
-	e, ok := r.egress[key]
-	if ok {
-		return e
-	}
-	e = &Egress{egressKey: key}
-	if host, err := policy.ParseHost(key.Host); err == nil && (key.Reason == event.ReasonNoRule || key.Reason == event.ReasonPort) {
-		e.Allow = policy.RuleFor(host, key.Port).String()
-	}
-	r.egress[key], r.Egress = e, append(r.Egress, e)
-	return e
-}
-
-func (r *Report) addConnection(c event.Connection) {
-	if c.Verdict == event.Allowed {
-		r.open[c.ID] = c // the proxy may yet refuse it
-		return
-	}
-	r.entry(egressKey{cmp.Or(c.Claimed, c.Host), c.Port, c.Verdict, c.Reason}).Count++
-}
-
-func (r *Report) addClosed(end event.Closed) {
-	c, ok := r.open[end.ID]
-	if !ok {
-		return
-	}
-	delete(r.open, end.ID)
-	if end.Refused != "" {
-		r.entry(egressKey{cmp.Or(end.Claimed, c.Host), c.Port, event.Denied, end.Refused}).Count++
-		if end.Address == "" {
-			return
-		}
-	}
-	e := r.entry(egressKey{c.Host, c.Port, c.Verdict, c.Reason})
-	e.Count, e.BytesUp, e.BytesDown = e.Count+1, e.BytesUp+end.BytesUp, e.BytesDown+end.BytesDown
-	if end.Error != "" {
-		e.Error = end.Error
 	}
 }
 
@@ -213,7 +163,7 @@ func (r *Report) finish(o event.Outcome) {
 		}
 	}
 	// A stream that a crash cut short has connections that never closed.
-	for id := range r.open {
+	for _, id := range slices.Sorted(maps.Keys(r.open)) {
 		r.addClosed(event.Closed{ID: id})
 	}
 }

@@ -64,18 +64,24 @@ func TestA26CheckIsInertAndWithinLimits(t *testing.T) {
 		text := strings.Repeat(hostile, size)
 		events := []event.Event{{Finished: new(event.Fault(event.CauseVMLost, text))}}
 		for i := range size {
-			events = append(events, denied(fmt.Sprint(hostile, i), event.ReasonBadName), denied(fmt.Sprint(strings.Repeat("abcdefghi.", 24), "x", i), event.ReasonNoRule))
+			events = append(events, denied(fmt.Sprint(hostile, i), event.ReasonBadName), denied(fmt.Sprint(strings.Repeat("abcdefghi.", 24), "x", i), event.ReasonNoRule),
+				refused("GET", fmt.Sprint("/", i, hostile), event.ReasonPath), refused(hostile, "/", event.ReasonMethod),
+				refused("GET", fmt.Sprint("/HOSTILE```|@octo<b>", strings.Repeat("`", 200), i), event.ReasonPath),
+				fetched(fmt.Sprint(hostile, i), strings.Repeat("`", 300)), event.Event{Access: &event.Access{Credentials: []string{fmt.Sprint("HOSTILE", i)}}})
 		}
-		events = append(events, allowed(1, "reached.test"), event.Event{Closed: &event.Closed{ID: 1}})
-		check := fold(slices.Repeat([]string{hostile}, size), events...).Check(Context{
+		events = append(events, allowed(1, "reached.test"), event.Event{Closed: &event.Closed{ID: 1, Error: hostile}})
+		r := fold(slices.Repeat([]string{hostile}, size), events...)
+		r.News = new(r.Since(fold(nil, access("npm"))))
+		must.Lack(t, strings.Join(slices.Concat(r.Troubles(), r.Used(), r.News.Lines()), ""), "\x1b", "\u202e", "\n")
+		check := r.Check(Context{
 			Branch: text, BaseBranch: text, Notes: slices.Repeat([]string{text}, min(size, 50)), LogTail: text,
 			Difference: slices.Repeat([]string{hostile}, min(size, 100)),
 		})
 
 		must.Lack(t, check.Title, "HOSTILE")
-		must.Contain(t, check.Summary, "reached.test")
+		must.Contain(t, check.Summary, "| `reached.test", "host reached.test", "| Refused request")
 		for _, part := range []string{check.Summary, check.Text} {
-			must.Equal(t, "fits", len(part) < MaxCheckText && utf8.ValidString(part), true)
+			must.Equal(t, "fits", len(part) < MaxCheckText-64 && utf8.ValidString(part), true)
 			var html bytes.Buffer
 			must.Do(t, goldmark.New(goldmark.WithExtensions(extension.GFM)).Convert([]byte(part), &html))
 			must.Contain(t, html.String(), "HOSTILE")

@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -10,32 +11,14 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
-// maxListed bounds each list that is shown to people. The JSON has all of it.
-const maxListed = 40
-
-// Target returns "host:port", or the host alone where the port is not known.
-func (e *Egress) Target() string {
-	switch {
-	case e.Host == "":
-		return "(no name)"
-	case e.Port == 0:
-		return e.Host
-	default:
-		return fmt.Sprintf("%s:%d", e.Host, e.Port)
-	}
-}
-
-// Outcome says in words how the attempts went.
-func (e *Egress) Outcome() string {
-	switch {
-	case e.Verdict != event.Allowed:
-		return "denied: " + e.Reason.Explain()
-	case e.Error != "":
-		return "allowed, but " + e.Error
-	default:
-		return "allowed"
-	}
-}
+const (
+	// maxListed bounds each list that is shown to people. The JSON has all of it.
+	maxListed = 40
+	// maxNamed bounds a list that shares one line.
+	maxNamed = 10
+	// maxAllowLines is in bytes.
+	maxAllowLines = 4 << 10
+)
 
 // Duration prints how long the step took, or nothing if it never ran to an end.
 func (s Step) Duration() string {
@@ -56,15 +39,81 @@ func (s Step) Result() string {
 // AllowLines returns the job-file lines that would allow what was denied for want of a rule, or "".
 func (r *Report) AllowLines() string {
 	var lines []string
-	for _, e := range r.Egress {
-		if e.Allow != "" && len(lines) < maxListed {
-			lines = append(lines, "    - "+e.Allow+"\n")
+	size := 0
+	add := func(rule string) {
+		if line := "    - " + rule + "\n"; rule != "" && len(lines) < maxListed && size+len(line) <= maxAllowLines && !slices.Contains(lines, line) {
+			lines, size = append(lines, line), size+len(line)
 		}
+	}
+	for _, e := range r.Egress {
+		add(e.Allow)
+	}
+	for _, q := range r.Refused {
+		add(q.Allow)
 	}
 	if len(lines) == 0 {
 		return ""
 	}
 	return "egress:\n  allow:\n" + strings.Join(lines, "")
+}
+
+// Used returns, a line each, the packages and credentials that the job used.
+func (r *Report) Used() (lines []string) {
+	if len(r.Packages) > 0 {
+		var names []string
+		for _, p := range r.Packages[:min(len(r.Packages), maxNamed)] {
+			names = append(names, p.String())
+		}
+		lines = append(lines, "packages fetched: "+some(names, len(r.Packages)))
+	}
+	return append(lines, r.credentialLines()...)
+}
+
+func (r *Report) credentialLines() (lines []string) {
+	for _, c := range r.Credentials {
+		line := fmt.Sprintf("credential %s was added to %s", text.Line(c.Name), count(c.Requests, "request"))
+		if c.Masked > 0 {
+			line += fmt.Sprintf(", and masked in the replies to %d", c.Masked)
+		}
+		lines = append(lines, line)
+	}
+	return lines
+}
+
+// Unseen names the hosts whose traffic the host could not read, or returns "".
+func (r *Report) Unseen() string {
+	var names []string
+	for _, e := range r.Egress {
+		if e.Unseen {
+			names = append(names, text.Line(e.Target()))
+		}
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	return "passed through, not seen into: " + some(names[:min(len(names), maxNamed)], len(names))
+}
+
+func some(names []string, total int) string {
+	if total > len(names) {
+		return fmt.Sprintf("%s and %d more", strings.Join(names, ", "), total-len(names))
+	}
+	return strings.Join(names, ", ")
+}
+
+// RefusedLines returns, a line each, the first requests that were refused.
+func (r *Report) RefusedLines() (lines []string) {
+	for _, q := range r.Refused[:min(len(r.Refused), maxListed)] {
+		line := fmt.Sprintf("%s was refused: %s", q, q.Reason.Explain())
+		if q.Allow != "" {
+			line += fmt.Sprintf("; to allow it, add this under egress.allow: - %s", q.Allow)
+		}
+		lines = append(lines, line)
+	}
+	if len(r.Refused) > maxListed {
+		lines = append(lines, "more refused requests are in the full report")
+	}
+	return lines
 }
 
 // Remarks returns, a line each, the packets dropped and the limits reached.
@@ -77,17 +126,27 @@ func (r *Report) Remarks() []string {
 	if packets > 0 {
 		remarks = append(remarks, fmt.Sprintf("packets dropped: %d (%s)", packets, event.ReasonPacketProtocol.Explain()))
 	}
+	if r.Stripped > 0 {
+		remarks = append(remarks, fmt.Sprintf("the job's own credentials were left out of %s; only the operator can give one to a preset", count(r.Stripped, "request")))
+	}
+	if r.MorePackages > 0 {
+		remarks = append(remarks, fmt.Sprintf("the job fetched over %d packages, and the rest are neither listed nor compared", maxPackages))
+	}
 	for _, l := range r.Limits {
 		remarks = append(remarks, fmt.Sprintf("%s (%s)", text.Line(l.Message), l.Setting))
 	}
 	return append(remarks, r.uncollected()...)
 }
 
-// Troubles returns, a line each, the hosts that the job did not reach, and then the Remarks.
+// Troubles returns, a line each, the hosts that the job did not reach, the requests that were refused, and then the Remarks.
 func (r *Report) Troubles() []string {
 	var lines []string
+	listed := map[egressKey]bool{}
+	for _, q := range r.Refused[:min(len(r.Refused), maxListed)] {
+		listed[egressKey{Host: q.Host, Port: q.Port, Verdict: event.Denied, Reason: q.Reason, Inspected: true}] = true
+	}
 	for _, e := range r.Egress {
-		if e.Verdict == event.Allowed && e.Error == "" {
+		if (e.Verdict == event.Allowed && e.Error == "") || listed[e.egressKey] {
 			continue
 		}
 		if len(lines) == maxListed {
@@ -100,7 +159,7 @@ func (r *Report) Troubles() []string {
 		}
 		lines = append(lines, line)
 	}
-	return append(lines, r.Remarks()...)
+	return slices.Concat(lines, r.RefusedLines(), r.Remarks())
 }
 
 // Headline says in one line how the job ended, and whose failure it was. A message
@@ -136,5 +195,7 @@ var headlines = map[event.Cause]string{
 	event.CauseImage:    "Failed: the image cannot be used",
 	event.CauseCheckout: "Failed: the checkout could not be completed",
 	event.CauseConflict: "Failed: the commit does not merge into its base",
+	event.CauseDenied:   "Failed: something was denied, and the job has on_denied: fail",
+	event.CausePreset:   "Failed: a preset cannot be used",
 	event.CauseNeeds:    "Not run: a job that it needs did not pass",
 }

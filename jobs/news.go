@@ -1,0 +1,20 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+
+	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/store"
+)
+
+// findNews compares an ended attempt with the default branch's run. It comes before the job is complete, and never after.
+func (s *Service) findNews(ctx context.Context, job store.Job) {
+	earlier, err := s.store.Baseline(ctx, job)
+	if err == nil {
+		err = joblog.Compare(s.config.StateDir, job, earlier)
+	}
+	if err != nil && !errors.Is(err, store.ErrNoJob) {
+		s.log.WithField("job", job.ID).WithError(err).Warn("the Check will not say what is new")
+	}
+}
