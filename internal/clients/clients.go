@@ -16,6 +16,9 @@ import (
 // GoChecksums stands beside the presets' kinds for Go's checksum database, which go asks itself unless its proxy carries it.
 const GoChecksums preset.Kind = "go_checksums"
 
+// Kinds lists all that can have an address.
+func Kinds() []preset.Kind { return slices.Insert(slices.Clone(preset.Kinds), 1, GoChecksums) }
+
 const (
 	// MaxAnswer is how much of a client's output is read.
 	MaxAnswer    = 256 << 10

@@ -20,7 +20,7 @@ var otherNames = map[preset.Kind][]string{
 func (c *Config) readRegistries(v value) {
 	c.Registries = preset.Addresses{}
 	kinds, hints := fields{}, yamlfile.Hints{}
-	for _, kind := range append(slices.Clone(preset.Kinds), clients.GoChecksums) {
+	for _, kind := range clients.Kinds() {
 		kinds[string(kind)] = func(v value) { c.Registries[kind] = readAddresses(kind, v) }
 		for _, name := range otherNames[kind] {
 			hints[name] = fmt.Sprintf("is called %q", kind)
@@ -45,7 +45,10 @@ func readAddresses(kind preset.Kind, v value) (addresses []preset.Address) {
 	return addresses
 }
 
-var longRun = regexp.MustCompile(`[A-Za-z0-9]{20,}`)
+var (
+	longRun     = regexp.MustCompile(`[A-Za-z0-9]{20,}`)
+	threeDigits = regexp.MustCompile(`\d.*\d.*\d`)
+)
 
 // parseRegistry refuses only what can hardly be anything but a token, since the operator has no way round it.
 func parseRegistry(s string) (preset.Address, error) {
@@ -54,16 +57,9 @@ func parseRegistry(s string) (preset.Address, error) {
 	}
 	a, err := preset.ParseAddress(s)
 	for _, run := range longRun.FindAllString(a.URL().Path, -1) {
-		if digits := strings.Count(strings.Map(zeroForDigit, run), "0"); digits >= 3 {
+		if threeDigits.MatchString(run) {
 			return preset.Address{}, errors.New("this path seems to hold a token, and every job can read a registry's address; leave it out, and bind a secret under credentials")
 		}
 	}
 	return a, err
-}
-
-func zeroForDigit(r rune) rune {
-	if '0' <= r && r <= '9' {
-		return '0'
-	}
-	return r
 }

@@ -11,6 +11,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/firebreak-ci/firebreak/internal/clients"
 	"github.com/firebreak-ci/firebreak/internal/config"
 )
 
@@ -207,4 +208,15 @@ func (s *session) explain(c *config.Config) {
 	s.say("  images.allow    %s\n                  The images that a job file may name, besides the default one.", cmp.Or(strings.Join(c.Images.Allow, ", "), "none"))
 	s.say("  egress.ceiling  %s\n                  The most that a job file may allow. A job reaches only the hosts that\n"+
 		"                  its repository's default branch lists, and no private address.", c.Egress.Ceiling)
+	if c.Egress.Proxy != nil {
+		s.say("  egress.proxy    %s", c.Egress.Proxy)
+	}
+	if len(c.Registries) > 0 {
+		s.say("  registries      Where presets lead. One at a private address also needs egress.private.")
+	}
+	for _, kind := range clients.Kinds() {
+		for _, address := range c.Registries[kind] {
+			s.say("    %-12s  %s", kind, address)
+		}
+	}
 }

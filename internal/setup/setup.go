@@ -56,7 +56,11 @@ func Run(ctx context.Context, o Options) error {
 	if err := folder.checkWritable(); err != nil {
 		return err
 	}
+	s.copyProxy(d)
 	if err := s.interview(ctx, d); err != nil {
+		return err
+	}
+	if err := s.copyRegistries(ctx, d); err != nil {
 		return err
 	}
 	return s.register(ctx, folder, d)

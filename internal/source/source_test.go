@@ -152,3 +152,23 @@ func TestPlainFolder(t *testing.T) {
 	_, err = OpenCheckout(t.Context(), dir+"/a", units.MiB)
 	must.Fail(t, err, "not a folder")
 }
+
+func TestOnlyARefusalIsPutDownToTheToken(t *testing.T) {
+	hub, repo, mirror, remote := newMirror(t)
+	commit := must.Get(repo.Commit("refs/heads/main", "", fakegithub.Files{"a": "b"}))
+	for status, refused := range map[int]bool{401: true, 403: true, 404: true, 429: false, 500: false} {
+		for _, method := range []string{http.MethodGet, http.MethodPost} {
+			hub.SetFault(func(r *http.Request) (f fakegithub.Fault) {
+				if r.Method == method {
+					f.Status = status
+				}
+				return f
+			})
+			err := mirror.FetchCommit(t.Context(), remote, commit, Head)
+			must.Equal(t, fmt.Sprint(status, " to ", method, ": ", err), err != nil && errors.Is(err, ErrTokenRefused) == refused, true)
+		}
+	}
+	hub.SetFault(nil)
+	err := mirror.FetchCommit(t.Context(), remote, strings.Repeat("1", 40), Head)
+	must.Equal(t, fmt.Sprint("a missing commit: ", err), err != nil && !errors.Is(err, ErrTokenRefused), true)
+}

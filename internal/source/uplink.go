@@ -4,9 +4,13 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/url"
 	"os"
+	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/firebreak-ci/firebreak/internal/uplink"
 )
 
 // inheritedEnv is all that git inherits: where programs, proxies and certificates are.
@@ -38,9 +42,26 @@ func (ms *Mirrors) authorities() (*os.File, error) {
 	return f, nil
 }
 
-// gitAbroad runs a git that reaches url, by the operator's route.
-func (m Mirror) gitAbroad(ctx context.Context, c call, url string) error {
-	env, hide, err := m.Uplink.Environment(inheritedEnv(), url)
+// forGit escapes a login once more, since git decodes it and then libcurl does.
+func forGit(route uplink.Route) uplink.Route {
+	if plain := route.Proxy; plain != nil {
+		route.Proxy = func() (*url.URL, error) {
+			proxy, err := plain()
+			if err != nil || proxy.User == nil {
+				return proxy, err
+			}
+			password, _ := proxy.User.Password()
+			escaped, escape := *proxy, strings.NewReplacer("%", "%25").Replace
+			escaped.User = url.UserPassword(escape(proxy.User.Username()), escape(password))
+			return &escaped, nil
+		}
+	}
+	return route
+}
+
+// gitAbroad runs a git that reaches the URL to, by the operator's route.
+func (m Mirror) gitAbroad(ctx context.Context, c call, to string) error {
+	env, hide, err := forGit(m.Uplink).Environment(inheritedEnv(), to)
 	if err != nil {
 		return err
 	}

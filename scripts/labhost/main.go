@@ -136,6 +136,9 @@ func makePayload(ctx context.Context, dir string, store images.Store, image imag
 	for _, blob := range []images.Blob{image.Root, image.Kernel, image.Modules} {
 		err = errors.Join(err, os.Link(store.Path(blob), inside.Path(blob)))
 	}
+	if addresses, read := store.Addresses(image); read {
+		err = errors.Join(err, inside.SetAddresses(image, addresses))
+	}
 	for _, argv := range [][]string{
 		{"cp", "-r", store.Dir + "/names", inside.Dir},
 		slices.Concat([]string{"cp", "--dereference", "--target-directory", tree + "/bin"}, files),
