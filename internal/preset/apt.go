@@ -23,7 +23,7 @@ var (
 		`|[\w@.-]+\.diff/(Index|[\dTF.-]+\.gz)` +
 		`|by-hash/(MD5Sum|SHA1|SHA256|SHA512)/[0-9a-f]{32,128})$`)
 	// aptFlatTranslation is what a flat archive is asked for in place of i18n/Translation-en.
-	aptFlatTranslation = regexp.MustCompile(`^[a-z]{2,3}(_[A-Z]{2})?` + compressed + `$`)
+	aptFlatTranslation = regexp.MustCompile(`^[a-z]{2}(_[A-Z]{2})?` + compressed + `$`)
 	aptBinary          = regexp.MustCompile(`^([^_]+)(?:_([^_]+))?(?:_.+)?\.[ud]?deb$`)
 	aptSource          = regexp.MustCompile(`^([^_]+)_([^_]+)\.dsc$`)
 	aptSourcePart      = regexp.MustCompile(`^[^_]+_[^_]+\.(tar|diff)` + compressed + `(\.asc)?$`)
@@ -53,11 +53,8 @@ func (a apt) judge(r Request) (*plan, event.Reason) {
 			return verdict(r, p)
 		}
 	}
-	if aptIndex.MatchString(path) || aptSourcePart.MatchString(file) {
-		return verdict(r, p)
-	}
-	p.loose = true
-	if aptFlatTranslation.MatchString(file) && strings.Contains(file, ".") || file == "en" {
+	p.loose = aptFlatTranslation.MatchString(file)
+	if aptIndex.MatchString(path) || aptSourcePart.MatchString(file) || p.loose {
 		return verdict(r, p)
 	}
 	return verdict(r, nil)

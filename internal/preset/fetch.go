@@ -39,7 +39,7 @@ type plan struct {
 	// index is set if the reply names files.
 	index    indexReader
 	exchange exchange
-	// loose marks a path of so common a shape that a link to it says more about it than the protocol does.
+	// loose marks a path of so common a shape that a link to it, or another protocol, knows better what it is.
 	loose bool
 }
 
@@ -62,7 +62,7 @@ type Fetch struct {
 }
 
 // Do sends what the protocol needs of an allowed request, and returns the reply for the guest.
-// Any link in the reply is admitted by the time that its body ends.
+// Any link in the reply is admitted by the time that its body ends. The body must be closed, and not during a Read.
 func (f Fetch) Do(ctx context.Context, send Sender) (reply *http.Response, err error) {
 	c := f.call
 	if c == nil {

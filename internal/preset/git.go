@@ -25,6 +25,7 @@ const (
 )
 
 func newGit(a Address) git {
+	a.path = strings.TrimSuffix(a.path, ".git")
 	suffixed, _ := policy.ParsePath(a.path + ".git/")
 	return git{a.URL().Host + a.URL().Path, [2]policy.Path{a.Base(), suffixed}}
 }

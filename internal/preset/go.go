@@ -32,7 +32,7 @@ func (g goProxy) judge(r Request) (*plan, event.Reason) {
 		return verdict(r, nil)
 	}
 	if isChecksumPath(rest) {
-		return verdict(r, &plan{})
+		return verdict(r, &plan{loose: rest == "latest"})
 	}
 	return verdict(r, modulePlan(rest))
 }

@@ -3,6 +3,7 @@ package preset
 import (
 	"compress/gzip"
 	"io"
+	"iter"
 	"net/http"
 )
 
@@ -17,19 +18,20 @@ const (
 type indexReader func(c *call, contentType string, document io.Reader)
 
 // readIndex makes a reply's body pass through the call's indexReader on its way to the guest.
+// The reader is a coroutine of whoever reads the body, so it is never more than a chunk ahead.
 func (c *call) readIndex(reply *http.Response) {
-	upstream, contentType, encoding := reply.Body, reply.Header.Get("Content-Type"), reply.Header.Get("Content-Encoding")
-	r, w := io.Pipe()
-	reply.Body, reply.ContentLength = indexBody{r, upstream}, -1
-	reply.Header.Del("Content-Length")
-	go func() {
-		passing := &lagging{from: upstream, to: w, buffer: make([]byte, chunkSize)}
+	contentType, encoding := reply.Header.Get("Content-Type"), reply.Header.Get("Content-Encoding")
+	body := &indexBody{upstream: reply.Body}
+	body.next, body.stop = iter.Pull(func(yield func([]byte) bool) {
+		passing := &lagging{from: body.upstream, pass: yield, buffer: make([]byte, chunkSize)}
 		if document, err := decoded(passing, encoding); err == nil {
 			c.index(c, contentType, io.LimitReader(document, maxIndex))
 		}
-		_, err := io.Copy(io.Discard, passing)
-		w.CloseWithError(err)
-	}()
+		io.Copy(io.Discard, passing) //nolint:errcheck // passing keeps the error
+		body.err = passing.err
+	})
+	reply.Body, reply.ContentLength = body, -1
+	reply.Header.Del("Content-Length")
 }
 
 // decoded undoes gzip, which object stores send whether or not it was asked for.
@@ -40,20 +42,37 @@ func decoded(r io.Reader, encoding string) (io.Reader, error) {
 	return r, nil
 }
 
+// indexBody is not safe for concurrent use. To end a Read, cancel the request's context.
 type indexBody struct {
-	*io.PipeReader
-	upstream io.Closer
+	upstream io.ReadCloser
+	next     func() ([]byte, bool)
+	stop     func()
+	chunk    []byte
+	err      error
 }
 
-func (b indexBody) Close() error {
-	b.PipeReader.Close()
+func (b *indexBody) Read(p []byte) (int, error) {
+	if len(b.chunk) == 0 {
+		var ok bool
+		if b.chunk, ok = b.next(); !ok {
+			return 0, b.err
+		}
+	}
+	n := copy(p, b.chunk)
+	b.chunk = b.chunk[n:]
+	return n, nil
+}
+
+func (b *indexBody) Close() error {
+	b.stop()
+	b.chunk, b.err = nil, http.ErrBodyReadAfterClose
 	return b.upstream.Close()
 }
 
 // lagging is an io.TeeReader that passes a chunk on only when its own reader has come back for the next.
 type lagging struct {
 	from         io.Reader
-	to           io.Writer
+	pass         func([]byte) bool
 	buffer       []byte
 	held, unread []byte
 	err          error
@@ -61,13 +80,10 @@ type lagging struct {
 
 func (l *lagging) Read(p []byte) (int, error) {
 	for len(l.unread) == 0 {
-		if len(l.held) > 0 {
-			if _, err := l.to.Write(l.held); err != nil {
-				l.err = err
-			}
-			l.held = nil
+		if len(l.held) > 0 && !l.pass(l.held) {
+			l.err = http.ErrBodyReadAfterClose
 		}
-		if l.err != nil {
+		if l.held = nil; l.err != nil {
 			return 0, l.err
 		}
 		var n int

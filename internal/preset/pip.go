@@ -39,7 +39,7 @@ func (p pip) judge(r Request) (*plan, event.Reason) {
 	}
 	project := normalProject(parts[0])
 	if len(parts) == 1 || parts[1] == "" {
-		return verdict(r, &plan{index: readProject(project)})
+		return verdict(r, &plan{index: readProject(project), loose: len(parts) == 1})
 	}
 	// An index that is a plain directory has its files beside its page.
 	file, metadata := strings.CutSuffix(parts[1], metadataSuffix)

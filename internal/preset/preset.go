@@ -61,10 +61,17 @@ func ParseRepository(s string) (Repository, error) {
 		full = "https://git.example.test/" + s
 	}
 	a, err := ParseAddress(full)
-	if err != nil || a.URL().Path == "" || strings.ContainsAny(a.URL().Path, "*:@, ") {
+	if err != nil || a.URL().Path == "" || strings.ContainsAny(a.URL().Path, "*:@, ") || !endsInName(s, a) {
 		return "", fmt.Errorf("%q is not a repository; write owner/name, or a URL like https://git.example.test/owner/name", s)
 	}
 	return Repository(s), nil
+}
+
+// endsInName reports whether nothing is left at the end of a repository that a second reading would take off.
+func endsInName(s string, a Address) bool {
+	path := a.URL().Path
+	return s == strings.TrimSpace(s) && !strings.ContainsAny(s, "?#") &&
+		!strings.HasSuffix(s, "/") && !strings.HasSuffix(path, "/") && !strings.HasSuffix(path, ".git")
 }
 
 // Addresses says where each kind of registry is.

@@ -96,30 +96,28 @@ func (s *Set) fetch(at *site, r Request, p *plan) Fetch {
 }
 
 // judge asks the protocols at a request's origin. Without a plan, it returns the site that came nearest, if any is there.
-func (s *Set) judge(r Request) (nearest *site, _ *plan, reason event.Reason) {
+func (s *Set) judge(r Request) (nearest *site, own *plan, reason event.Reason) {
 	best := -1
 	for _, at := range s.sites {
 		if at.Address.Origin != r.Origin {
 			continue
 		}
 		p, why := at.judge(r)
-		if p != nil {
-			if p.to == (target{}) {
-				p.to = target{r.Origin, r.Path, ""}
-			}
-			return at, p, event.ReasonRule
-		}
+		// Each of these outweighs all that come before it.
 		rank := 0
-		if why == event.ReasonReadOnly {
-			rank = 2
-		} else if strings.HasPrefix(r.Path, at.Address.path) {
-			rank = 1
+		for i, holds := range []bool{strings.HasPrefix(r.Path, at.Address.path), why == event.ReasonReadOnly, p != nil, p != nil && !p.loose} {
+			if holds {
+				rank |= 1 << i
+			}
 		}
 		if rank > best {
-			nearest, reason, best = at, why, rank
+			nearest, own, reason, best = at, p, why, rank
 		}
 	}
-	return nearest, nil, reason
+	if own != nil && own.to == (target{}) {
+		own.to = target{r.Origin, r.Path, ""}
+	}
+	return nearest, own, reason
 }
 
 // below returns the parts of a GET or HEAD request's path under base. If the reason is not "", it is a refusal.
