@@ -9,7 +9,8 @@ export PATH=$programs:$PATH:$PWD/.cache/firecracker
 suite=(e2e.test -test.v -test.timeout=1h "$@")
 
 run_here() {
-	"$root" env FIREBREAK_TEST_BACKEND="$1" FIREBREAK_OPENAPI="$programs/openapi.json" "${suite[@]}"
+	"$root" env FIREBREAK_TEST_BACKEND="$1" FIREBREAK_OPENAPI="$programs/openapi.json" \
+		FIREBREAK_TEST_GO="$(go env GOROOT)/bin/go" GOCACHE="$(go env GOCACHE)" GOMODCACHE="$(go env GOMODCACHE)" "${suite[@]}"
 }
 
 one_lab() {
