@@ -2,6 +2,8 @@ package config
 
 import (
 	"fmt"
+	"os"
+	"regexp"
 	"testing"
 
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
@@ -28,4 +30,9 @@ func TestRegistries(t *testing.T) {
 		_, err := load(t, "registries:\n  "+text)
 		must.Fail(t, err, want)
 	}
+}
+
+func TestRegistriesPageIsTrue(t *testing.T) {
+	example := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(string(must.Get(os.ReadFile("../../docs/registries.md"))))
+	must.Equal(t, "kinds", len(must.Get(load(t, example[1])).Registries), 6)
 }
