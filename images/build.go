@@ -144,7 +144,7 @@ func (s Store) bootstrap(ctx context.Context, work, root string, progress io.Wri
 	}
 	var log bytes.Buffer
 	cmd := exec.CommandContext(ctx, "mmdebstrap", args...)
-	cmd.Env = append(env, "FIREBREAK_HOOK="+hook, "FIREBREAK_SOURCES="+work+sourcesFile)
+	cmd.Env = slices.Concat(env, []string{"FIREBREAK_HOOK=" + hook, "FIREBREAK_SOURCES=" + work + sourcesFile})
 	cmd.Stdout = io.MultiWriter(&log, &stageFilter{w: progress})
 	cmd.Stderr = cmd.Stdout
 	// In namespaces of its own, its mounts and children end with it, and it with us.

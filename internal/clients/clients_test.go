@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/name"
+	"golang.org/x/mod/semver"
 
 	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
@@ -21,8 +22,10 @@ func only(t *testing.T, client, starts string, env ...string) Asker {
 	if _, err := exec.LookPath(client); err != nil {
 		t.Skip(err)
 	}
-	local := Own()
-	local.Env = append(local.Env, env...)
+	local := Own().Without("PIP_", env...)
+	if client == "cargo" && semver.Compare("v"+capture(`^cargo (\d+\.\d+)`, local.Asker(t.Context())("cargo", "--version")), "v1.70") < 0 {
+		t.Skip("this cargo does not use a sparse index")
+	}
 	return func(argv ...string) string {
 		if argv[0] != starts {
 			return ""

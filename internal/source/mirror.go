@@ -155,12 +155,12 @@ func (m Mirror) fetch(ctx context.Context, from Remote, want string, into Slot, 
 		stdin: "+" + want + ":" + ref + "\n", maxFile: max(min(m.Limit, room), 1),
 	}
 	if err := m.gitAbroad(ctx, fetch, from.URL); err != nil {
-		largest := m.removeLeftovers()
-		if largest >= m.Limit {
+		switch largest := m.removeLeftovers(); {
+		case largest >= m.Limit:
 			return "", tooLarge(m.Limit)
-		} else if largest >= room {
+		case largest >= room:
 			return "", fmt.Errorf("the host's disk has no room for the source above limits.free_disk: %w", err)
-		} else if tokenRefused.MatchString(err.Error()) {
+		case tokenRefused.MatchString(err.Error()):
 			return "", fmt.Errorf("%w: %w", ErrTokenRefused, err)
 		}
 		return "", err
