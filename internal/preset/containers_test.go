@@ -1,10 +1,19 @@
 package preset
 
 import (
+	"errors"
 	"fmt"
+	"io"
+	"log"
 	"net/http"
 	"strings"
 	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	"github.com/google/go-containerregistry/pkg/v1/random"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/validate"
 )
 
 const (
@@ -128,5 +137,55 @@ func TestTokensAreBounded(t *testing.T) {
 	}
 	if n := len(w.set.sites[0].protocol.(*containers).tokens.held); n > maxTokens {
 		t.Errorf("%d tokens are held", n)
+	}
+}
+
+type transport func(*http.Request) (*http.Response, error)
+
+func (f transport) RoundTrip(r *http.Request) (*http.Response, error) {
+	reply, err := f(r)
+	if err == nil {
+		reply.Request = r
+	}
+	return reply, err
+}
+
+func TestA13RealClientPullsAndCannotPush(t *testing.T) {
+	w, _ := guarded(t, challenge)
+	guard, server := w.servers[""], registry.New(registry.Logger(log.New(io.Discard, "", 0))).ServeHTTP
+	in := func(r *http.Request) Request {
+		in := request(t, r.Method, r.URL.String())
+		if in.Header = r.Header; r.Body != nil {
+			body, _ := io.ReadAll(r.Body)
+			in.Body, in.Length = strings.NewReader(string(body)), int64(len(body))
+		}
+		return in
+	}
+	direct := remote.WithTransport(transport(func(r *http.Request) (*http.Response, error) { return w.send(r.Context(), Outgoing{Request: in(r)}) }))
+	preset := remote.WithTransport(transport(func(r *http.Request) (*http.Response, error) { return w.set.Admit(in(r)).Do(r.Context(), w.send) }))
+	tag := name.MustParseReference("registry.example.test/acme/app:1.0")
+	image, _ := random.Image(100, 2)
+	w.servers[""] = server
+	if err := remote.Write(tag, image, direct); err != nil {
+		t.Fatal(err)
+	}
+	w.servers[""] = func(rw http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") == "" {
+			guard(rw, r)
+		} else {
+			server(rw, r)
+		}
+	}
+
+	pulled, err := remote.Image(tag, preset)
+	if err == nil {
+		err = validate.Image(pulled)
+	}
+	if err != nil {
+		t.Errorf("the pull gave %v", err)
+	}
+	image, _ = random.Image(100, 1)
+	if err := remote.Write(tag, image, preset); !errors.Is(err, Refusal{readOnly}) {
+		t.Errorf("the push gave %v", err)
 	}
 }

@@ -97,6 +97,9 @@ var redirects = []int{
 func (c *call) outgoing() Outgoing {
 	out := Outgoing{Request: c.to.request(c.guest.Method), Link: c.link, Anonymous: c.anonymous, Plain: c.index != nil, Package: c.event(c.release)}
 	out.Header = outgoingHeader(c.site.Kind, c.guest.Header, out.Plain)
+	if c.index != nil {
+		out.Header.Set("Accept-Encoding", "gzip") // an index shrinks to a tenth, and Plain undoes it
+	}
 	for name, values := range c.header {
 		out.Header[name] = slices.Clone(values)
 	}

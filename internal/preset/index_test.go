@@ -138,8 +138,8 @@ type closer struct {
 func (c *closer) Close() error { c.closed = true; return nil }
 
 // open returns the guest's side of an index that the registry sends as upstream.
-func (w *world) open(url string, upstream io.ReadCloser) io.ReadCloser {
-	reply, err := w.set.Admit(request(w.t, http.MethodGet, url)).Do(w.t.Context(), func(context.Context, Outgoing) (*http.Response, error) {
+func (w *world) open(upstream io.ReadCloser) io.ReadCloser {
+	reply, err := w.set.Admit(request(w.t, http.MethodGet, reg+"/a")).Do(w.t.Context(), func(context.Context, Outgoing) (*http.Response, error) {
 		return &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: upstream}, nil
 	})
 	if err != nil {
@@ -150,7 +150,7 @@ func (w *world) open(url string, upstream io.ReadCloser) io.ReadCloser {
 
 func TestLinkIsAdmittedBeforeTheLastByte(t *testing.T) {
 	w := newWorld(t, "npm "+reg)
-	body := w.open(reg+"/a", io.NopCloser(iotest.OneByteReader(strings.NewReader(packument))))
+	body := w.open(io.NopCloser(iotest.OneByteReader(strings.NewReader(packument))))
 	defer body.Close()
 	if _, err := io.ReadFull(body, make([]byte, len(packument))); err != nil {
 		t.Fatal(err)
@@ -160,7 +160,7 @@ func TestLinkIsAdmittedBeforeTheLastByte(t *testing.T) {
 
 func TestIndexThatEndsEarly(t *testing.T) {
 	w, broken := newWorld(t, "npm "+reg), errors.New("broken")
-	body := w.open(reg+"/a", io.NopCloser(io.MultiReader(strings.NewReader(packument), iotest.ErrReader(broken))))
+	body := w.open(io.NopCloser(io.MultiReader(strings.NewReader(packument), iotest.ErrReader(broken))))
 	if got, err := io.ReadAll(body); string(got) != packument || !errors.Is(err, broken) {
 		t.Errorf("a broken reply gave %d bytes and %v", len(got), err)
 	}
@@ -168,7 +168,7 @@ func TestIndexThatEndsEarly(t *testing.T) {
 
 	rest := strings.NewReader(strings.Repeat("[1]", chunkSize))
 	upstream := &closer{Reader: rest}
-	body = w.open(reg+"/a", upstream)
+	body = w.open(upstream)
 	if _, err := body.Read(make([]byte, 1)); err != nil {
 		t.Fatal(err)
 	}
@@ -215,7 +215,7 @@ func TestLargeIndexIsReadInLittleMemory(t *testing.T) {
 		w := newWorld(t, string(c.kind)+" "+reg)
 		size := (6 << 20) / len(c.text) * len(c.text)
 		middle, before := &filler{text: c.text, left: size}, liveHeap()
-		body := w.open(reg+"/a", io.NopCloser(io.MultiReader(strings.NewReader(c.head), middle, strings.NewReader(c.tail))))
+		body := w.open(io.NopCloser(io.MultiReader(strings.NewReader(c.head), middle, strings.NewReader(c.tail))))
 		n, err := io.Copy(io.Discard, body)
 		body.Close()
 		if linked := len(w.set.links.hosts) > 0; err != nil || int(n) != len(c.head)+size+len(c.tail) || linked != c.linked || middle.heap-before > 2<<20 {

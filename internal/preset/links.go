@@ -126,9 +126,8 @@ func newLinks() *links {
 }
 
 func (ls *links) add(into *shelf, to target, l link) {
-	// Copies, so that a short string does not keep a long one alive.
 	l.wire = to.path + "?" + to.query
-	l.release.version = strings.Clone(l.release.version)
+	l.release.version = strings.Clone(l.release.version) // or it keeps the URL that it was cut from alive
 	k := keyOf(to)
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
@@ -153,8 +152,8 @@ func (ls *links) find(asked target) (target, link, bool) {
 	}
 	// pip puts the suffix after the query, if there is one, and uv before it.
 	for _, part := range []func(*target) *string{func(t *target) *string { return &t.path }, func(t *target) *string { return &t.query }} {
-		file, cut := asked, false
-		if *part(&file), cut = strings.CutSuffix(*part(&file), metadataSuffix); !cut {
+		file := asked
+		if *part(&file) = strings.TrimSuffix(*part(&file), metadataSuffix); file == asked {
 			continue
 		}
 		if l, ok := ls.files.get(keyOf(file)); ok && l.metadata {

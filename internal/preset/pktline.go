@@ -42,18 +42,19 @@ func checkedFetch(body []byte) (checked []byte, want *string, ok bool) {
 		}
 		line := strings.TrimSuffix(rest[4:size], "\n")
 		rest = rest[size:]
-		if m := wantLine.FindStringSubmatch(line); m != nil {
+		switch m := wantLine.FindStringSubmatch(line); {
+		case m != nil:
 			if line, ok = checkedWant(m[1], m[2]); !ok {
 				return nil, nil, false
 			}
 			if want == nil || *want == "" {
 				want = new(strings.Clone(m[1]))
 			}
-		} else if needless.MatchString(line) {
+		case needless.MatchString(line):
 			continue
-		} else if !fetchLine.MatchString(line) {
+		case !fetchLine.MatchString(line):
 			return nil, nil, false
-		} else if want == nil && strings.HasPrefix(line, "want-ref ") {
+		case want == nil && strings.HasPrefix(line, "want-ref "):
 			want = new("")
 		}
 		checked = fmt.Appendf(checked, "%04x%s\n", len(line)+5, line)

@@ -9,15 +9,15 @@ import (
 
 func TestParseAddress(t *testing.T) {
 	for in, want := range map[string]string{
-		" sparse+HTTPS://Registry.Example.Test:443/Index/\r\n": reg + "/Index",
-		"http://registry.example.test:8080":                    "http://registry.example.test:8080",
-		reg + "/projects/a%2Fb/npm":                            reg + "/projects/a%2Fb/npm",
-		"registry.example.test":                                "does not start with",
-		"https://me:secret@registry.example.test":              "bind a secret",
-		reg + "/?token=secret":                                 "bind a secret",
-		"https://192.0.2.1":                                    "egress.resolve",
-		reg + "/a/../b":                                        "only dots",
-		reg + ":0":                                             "port",
+		"  sparse+HTTPS://Registry.Example.Test:443/Index/ \r\n": reg + "/Index",
+		"http://registry.example.test:8080":                      "http://registry.example.test:8080",
+		reg + "/projects/a%2Fb/npm":                              reg + "/projects/a%2Fb/npm",
+		"registry.example.test":                                  "does not start with",
+		"https://me:secret@registry.example.test":                "bind a secret",
+		reg + "/?token=secret":                                   "bind a secret",
+		"https://192.0.2.1":                                      "egress.resolve",
+		reg + "/a/../b":                                          "only dots",
+		reg + ":0":                                               "port",
 	} {
 		a, err := ParseAddress(in)
 		if (err == nil && a.String() != want) || (err != nil && (!strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "me:secret"))) {

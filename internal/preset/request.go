@@ -27,7 +27,7 @@ type Outgoing struct {
 	Link bool
 	// Anonymous keeps the operator's credentials off the request, even on a route that one is bound to.
 	Anonymous bool
-	// Plain asks for a reply with no content encoding, so that it can be read.
+	// Plain asks for a reply with no content encoding, so that it can be read. The Sender undoes gzip, if the header accepts that.
 	Plain bool
 	// Package, if set, is recorded once the server begins to send it.
 	Package *event.Package

@@ -221,9 +221,9 @@ func TestHeadersThatDownloadsNeedGoOut(t *testing.T) {
 		{file, []string{"Range: bytes=1-2,3-4"}, nil},
 		{file, []string{"If-Modified-Since: " + date}, []string{"If-Modified-Since: " + date}},
 		{file, []string{"If-Modified-Since: " + date, `If-None-Match: "tag"`}, nil},
-		{reg + "/a", []string{"Range: bytes=5-", "If-Modified-Since: " + date, "Accept-Encoding: gzip"}, nil},
+		{reg + "/a", []string{"Range: bytes=5-", "If-Modified-Since: " + date, "Accept-Encoding: br"}, []string{"Accept-Encoding: gzip"}},
 		{reg + "/a", []string{"Accept: application/vnd.npm.install-v1+json; q=1.0, application/json; q=0.8", "Accept: */*, */*"},
-			[]string{"Accept: application/vnd.npm.install-v1+json;q=1.0, application/json;q=0.8, */*"}},
+			[]string{"Accept: application/vnd.npm.install-v1+json;q=1.0, application/json;q=0.8, */*", "Accept-Encoding: gzip"}},
 	} {
 		got := newWorld(t, "npm "+reg).get(c.url, c.in...).last
 		if want := header(append(c.want, "User-Agent: firebreak")...); !reflect.DeepEqual(got.Header, want) || got.Plain != (c.url != file) {
