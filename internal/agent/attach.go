@@ -38,11 +38,24 @@ func (a *agent) attach(to guest.Attach) (err error) {
 			a.imageEnv[name] = value
 		}
 	}
+	if err := a.prepareClients(to); err != nil {
+		return blame(guest.BlameImage, "the image's clients cannot be set up: %w; mend those paths in it, or choose another", err)
+	}
 	if err := configureNetwork(to); err != nil {
 		return fmt.Errorf("set up the network: %w", err)
 	}
 	// The kernel's default of 4096 open files is too few for many builds.
 	return unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 65536, Max: 1 << 20})
+}
+
+func (a *agent) prepareClients(to guest.Attach) error {
+	job := system{env: a.imageEnv}
+	if to.Authorities != "" {
+		if err := job.trust(to.Authorities, system{root: a.toolsRoot()}.read(debianBundle)); err != nil {
+			return err
+		}
+	}
+	return job.configureClients(to.Presets, to.Mirrors)
 }
 
 // reseed mixes seed into the kernel's pool and makes the generator take it up at once.

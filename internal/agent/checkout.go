@@ -38,7 +38,7 @@ func (a *agent) checkOut(o guest.Objects, pack io.Reader) error {
 		return blame(guest.BlameCheckout, "the commit cannot be checked out: %w", err)
 	}
 	if o.Submodules || o.LFS {
-		a.trustImageAuthorities()
+		a.trustInTools()
 	}
 	return r.complete(o.Origin, o.Checkout)
 }

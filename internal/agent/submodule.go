@@ -14,20 +14,8 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/guest"
 )
 
-const debianAuthorities = "/etc/ssl/certs/ca-certificates.crt"
-
-// trustImageAuthorities lets the checkout reach what the steps can: a server whose authority only the job's image knows.
-func (a *agent) trustImageAuthorities() {
-	for _, bundle := range []string{debianAuthorities, "/etc/pki/tls/certs/ca-bundle.crt"} {
-		if info, err := os.Stat(bundle); err == nil && info.Mode().IsRegular() && info.Size() < 4<<20 {
-			content, _ := os.ReadFile(bundle)
-			_ = appendFile(a.toolsRoot()+debianAuthorities, "\n"+string(content))
-			return
-		}
-	}
-}
-
-// complete fetches what a commit only points to. Like a step, it has the job's egress and no credential.
+// complete fetches what a commit only points to. Like a step, it has the job's egress and holds no credential:
+// for a private repository, the host adds one that the operator has bound to it.
 func (r repository) complete(origin string, want guest.Checkout) error {
 	if want.LFS {
 		if err := r.pullLFS(); err != nil {
@@ -142,7 +130,8 @@ var (
 
 func explainFetch(err error) error {
 	if needsLogin.MatchString(err.Error()) {
-		return fmt.Errorf("it is private or missing, and a job gets no credentials; make it public, or leave it out of \"checkout\"\n%w", err)
+		return fmt.Errorf("it is private, missing or outside the job's rules, and a job holds no credentials of its own; allow it under egress, "+
+			"have the operator bind a credential to it if it is private (a fork's job gets none by default), or leave it out of \"checkout\"\n%w", err)
 	}
 	return err
 }
