@@ -6,17 +6,19 @@ cd "$(dirname "$0")/.."
 programs=$PWD/.cache/test
 root=$PWD/scripts/as-root.sh
 export PATH=$programs:$PATH:$PWD/.cache/firecracker
+clients=$PWD/.cache/clients
+lab_files=()
 suite=(e2e.test -test.v -test.timeout=1h "$@")
 
 run_here() {
-	"$root" env FIREBREAK_TEST_BACKEND="$1" FIREBREAK_OPENAPI="$programs/openapi.json" \
+	"$root" env FIREBREAK_TEST_BACKEND="$1" FIREBREAK_TEST_CLIENTS="$clients" FIREBREAK_OPENAPI="$programs/openapi.json" \
 		FIREBREAK_TEST_GO="$(go env GOROOT)/bin/go" GOCACHE="$(go env GOCACHE)" GOMODCACHE="$(go env GOMODCACHE)" "${suite[@]}"
 }
 
 one_lab() {
 	"$root" labhost "$programs"/{firebreak,firebreak-agent,e2e.test,musl-{lookup,stat,loader,sh},openapi.json} \
-		"$(command -v firecracker)" "$(command -v jailer)" -- \
-		FIREBREAK_TEST_BACKEND=firecracker FIREBREAK_OPENAPI=/lab/bin/openapi.json "$(printf '%q ' "${suite[@]}" "$@")"
+		"$(command -v firecracker)" "$(command -v jailer)" "${lab_files[@]}" -- \
+		FIREBREAK_TEST_BACKEND=firecracker FIREBREAK_TEST_CLIENTS=/lab/bin/clients FIREBREAK_OPENAPI=/lab/bin/openapi.json "$(printf '%q ' "${suite[@]}" "$@")"
 }
 
 # A lab host has one CPU, so the whole suite is shared between two.
@@ -40,6 +42,12 @@ have_firecracker() {
 }
 
 "$root" firebreak image build --if-missing
+# Only the slow tests with "Clients" in their names need this image.
+chosen=$(sed -nE 's/.*-test\.run[= ]([^ ]+).*/\1/p' <<<"$*")
+if [[ $* != *-test.short* && $(e2e.test -test.list "${chosen:-.}") == *Clients* ]]; then
+	"$root" scripts/clients-image.sh "$clients"
+	lab_files=("$clients")
+fi
 passed=()
 for backend in ${BACKENDS:-qemu firecracker}; do
 	if [ "$backend" = qemu ]; then

@@ -6,7 +6,7 @@
 //
 //	sudo labhost bin/firebreak bin/firebreak-agent "$(which firecracker)" "$(which jailer)" -- 'firebreak doctor'
 //
-// The files are on its PATH, and the image store is in its usual place.
+// The files and folders are in /lab/bin, which is on its PATH, and the image store is in its usual place.
 package main
 
 import (
@@ -141,7 +141,7 @@ func makePayload(ctx context.Context, dir string, store images.Store, image imag
 	}
 	for _, argv := range [][]string{
 		{"cp", "-r", store.Dir + "/names", inside.Dir},
-		slices.Concat([]string{"cp", "--dereference", "--target-directory", tree + "/bin"}, files),
+		slices.Concat([]string{"cp", "--recursive", "--dereference", "--target-directory", tree + "/bin"}, files),
 		{"mkfs.ext4", "-q", "-L", "lab", "-O", "^has_journal", "-d", tree, dir + "/payload", "4G"},
 	} {
 		if out, failed := exec.CommandContext(ctx, argv[0], argv[1:]...).CombinedOutput(); failed != nil {
