@@ -73,7 +73,7 @@ func newRig(t *testing.T, rules string, adjust ...func(*Config)) *rig {
 		Outside: System(r.resolver.Addr), Pool: netip.MustParsePrefix("198.18.0.0/16"), Sink: r.events.Sink,
 		Limits: Limits{Connections: 1024, Names: 4096, Events: 100_000, Rate: 1 << 30, Upload: Cap{units.GiB, "limits.upload"}, UploadPerHost: Cap{units.GiB, "limits.upload_per_host"}},
 	}
-	c.Outside.Dial = r.dialLoopback
+	c.Outside.Dial, c.Outside.Roots, c.Authority = r.dialLoopback, r.cert.Pool, must.Get(NewAuthority("test"))
 	for rule := range strings.FieldsSeq(rules) {
 		c.Policy = append(c.Policy, must.Get(policy.ParseRule(rule)))
 	}

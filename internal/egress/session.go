@@ -16,6 +16,9 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/preset"
 )
 
+// quiet keeps a job from writing to the daemon's log through net/http.
+var quiet = log.New(io.Discard, "", 0)
+
 // session is one inspected connection. The host is the server to the guest, and
 // the client to the real one: no byte passes between them that was not parsed.
 type session struct {
@@ -54,7 +57,7 @@ func (s *session) serve(ctx context.Context, guest *guestConn) error {
 	}
 	var spoke atomic.Bool
 	server := &http.Server{
-		Handler: s, BaseContext: func(net.Listener) context.Context { return ctx }, ErrorLog: log.New(io.Discard, "", 0),
+		Handler: s, BaseContext: func(net.Listener) context.Context { return ctx }, ErrorLog: quiet,
 		ReadHeaderTimeout: s.helloTimeout, MaxHeaderBytes: maxOpening, DisableGeneralOptionsHandler: true,
 		// Small, since a job may have a thousand of these, and is no distance away.
 		HTTP2:     &http.HTTP2Config{MaxConcurrentStreams: 100, MaxReadFrameSize: maxRecord, MaxReceiveBufferPerConnection: 128 << 10, MaxReceiveBufferPerStream: 128 << 10},

@@ -43,11 +43,10 @@ func (e *Events) Count(match func(event.Event) bool) int {
 	return len(slices.DeleteFunc(e.All(), func(ev event.Event) bool { return !match(ev) }))
 }
 
-// Refusal matches a lookup or a connection that was refused for this reason.
+// Refusal matches a lookup, a connection or a request that was refused for this reason.
 func Refusal(reason event.Reason) func(event.Event) bool {
 	return func(e event.Event) bool {
-		return (e.Lookup != nil && e.Lookup.Reason == reason) || (e.Connection != nil && e.Connection.Reason == reason) ||
-			(e.Closed != nil && e.Closed.Refused == reason)
+		return e.Denial() == reason || (e.Lookup != nil && e.Lookup.Reason == reason)
 	}
 }
 
