@@ -29,7 +29,7 @@ type (
 func Parse(name, dir string, data []byte) (*Config, error) {
 	doc, err := yamlfile.Load(name, data)
 	if err != nil {
-		return nil, err
+		return nil, withoutSecrets(err)
 	}
 	c := Default()
 	c.GitHub.APIURL = ""
@@ -78,7 +78,7 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 		"limits": c.Limits.read,
 	}, yamlfile.Hints{"actions": unsupported + "; remove it", "database": unsupported + "; remove it"})
 	if err := doc.Err(); err != nil {
-		return nil, err
+		return nil, withoutSecrets(err)
 	}
 	c.GitHub.APIURL = cmp.Or(c.GitHub.APIURL, apiURL(c.GitHub.URL))
 	return c, nil

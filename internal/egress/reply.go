@@ -75,8 +75,10 @@ type replyBody struct {
 	reply  *http.Response
 	raw    io.ReadCloser
 	source io.Reader
-	masked *mask.Reader
-	err    error
+	// reading guards what follows, since a preset may read on a goroutine of its own while the body is closed.
+	reading sync.Mutex
+	masked  *mask.Reader
+	err     error
 }
 
 func (b *replyBody) open(method string) error {
@@ -119,6 +121,8 @@ func (b *replyBody) maskHeader(h http.Header) {
 }
 
 func (b *replyBody) Read(p []byte) (int, error) {
+	b.reading.Lock()
+	defer b.reading.Unlock()
 	n, err := b.source.Read(p[:min(len(p), copyBuffer)])
 	b.received.Add(int64(n))
 	switch err = cmp.Or(b.down.WaitN(b.ctx, n), err); {
@@ -132,8 +136,11 @@ func (b *replyBody) Read(p []byte) (int, error) {
 }
 
 func (b *replyBody) Close() error {
+	err := b.raw.Close()
+	b.reading.Lock()
+	defer b.reading.Unlock()
 	_ = b.end(event.Reply{Status: b.reply.StatusCode, Masked: b.masked != nil && b.masked.Found}, b.err)
-	return b.raw.Close()
+	return err
 }
 
 // gunzip waits for its first Read, so that a reply's head is not held up by its body.
