@@ -88,7 +88,7 @@ func TestA9NamesMustAgreeInsideTLS(t *testing.T) {
 		r.expect("the claimed name", func(e event.Event) bool { return e.Request != nil && e.Request.Claimed == "other.test" })
 	})
 
-	r := newRig(t, "", inspecting("allowed.test GET", "allowed.test:8443 GET"))
+	r := newRig(t, "", inspecting("allowed.test GET OPTIONS", "allowed.test:8443 GET"))
 	inTLS := func(name, request string) string {
 		return exchange(r.secure(r.connect("allowed.test", 443), name), request)
 	}
