@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
-	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
@@ -39,16 +38,7 @@ func difference(given, asked jobfile.Spec) (lines []string) {
 
 // allowed gives each git repository an item, so that a new one cannot hide in a long list.
 func allowed(n jobfile.Network) []string {
-	var apart []preset.Want
-	for _, want := range n.Presets {
-		if len(want.Repositories) == 0 {
-			apart = append(apart, want)
-		}
-		for i := range want.Repositories {
-			apart = append(apart, preset.Want{Kind: want.Kind, Repositories: want.Repositories[i : i+1]})
-		}
-	}
-	n.Presets = apart
+	n.Presets = n.SinglePresets()
 	return n.Items()
 }
 

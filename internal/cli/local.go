@@ -17,6 +17,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/learn"
 	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/internal/report"
 	"github.com/firebreak-ci/firebreak/jobs"
@@ -42,6 +43,8 @@ type localJob struct {
 	source machine.Source
 	// bare is a command rather than a job, whose one step needs no announcing.
 	bare bool
+	// learning is nil without --learn.
+	learning *learn.Run
 }
 
 // run runs the job that prepare returns. Its error is always an exitStatus.
@@ -70,11 +73,15 @@ func (f *localFlags) run(ctx context.Context, prepare func(context.Context) (loc
 	if err == nil && !screen.stuck {
 		f.sayArtifacts(result.Artifacts)
 	}
+	notPrinted := screen.printLearned()
 	if f.report != "" {
 		var data bytes.Buffer
 		if err := errors.Join(writeJSON(&data, result), os.WriteFile(f.report, data.Bytes(), 0o644)); err != nil {
 			return runnerFailed(fmt.Errorf("write the report: %w", err))
 		}
+	}
+	if notPrinted != nil {
+		return runnerFailed(notPrinted)
 	}
 	if result.ExitCode != 0 {
 		return exitStatus(result.ExitCode)
@@ -93,12 +100,22 @@ func (f *localFlags) execute(ctx context.Context, prepare func(context.Context) 
 		if err := checkOutputFile(f.artifacts); err != nil {
 			return event.Outcome{}, fmt.Errorf("--artifacts: %w", err)
 		}
-		screen.artifacts = &joblog.Blob{Path: f.artifacts, Mode: 0o644}
-		defer screen.artifacts.Discard()
 	}
 	job, err := prepare(ctx)
-	if err != nil {
+	switch {
+	case err != nil:
 		return event.Outcome{}, err
+	case job.learning != nil:
+		return learnFrom(job, screen, func(job localJob) event.Outcome { return f.runOnce(ctx, job, screen) }), nil
+	default:
+		return f.runOnce(ctx, job, screen), nil
+	}
+}
+
+func (f *localFlags) runOnce(ctx context.Context, job localJob, screen *runScreen) event.Outcome {
+	if f.artifacts != "" {
+		screen.artifacts = &joblog.Blob{Path: f.artifacts, Mode: 0o644}
+		defer screen.artifacts.Discard()
 	}
 	screen.begin(report.New(job.spec.Work.StepNames()), string(job.host.Backend.Name), !job.bare)
 	var shell jobs.Shell
@@ -109,7 +126,7 @@ func (f *localFlags) execute(ctx context.Context, prepare func(context.Context) 
 	if f.shell && !screen.hadShell && !screen.stuck && (outcome.Conclusion == event.Failure || outcome.Conclusion == event.TimedOut) {
 		say("there is no shell, since that takes a step that failed and a VM that outlived it")
 	}
-	return outcome, nil
+	return outcome
 }
 
 // checkWork refuses, before anything is started, flags that the job gives no meaning.

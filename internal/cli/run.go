@@ -24,6 +24,7 @@ type runFlags struct {
 	localFlags
 	dir, job, timeout, image, backend string
 	allow, resolve, credentials       []string
+	learn                             bool
 	config                            *configFlag
 }
 
@@ -38,6 +39,7 @@ The VM gets a copy of the checkout's tracked and unignored files, uncommitted
 edits included, and reaches only the hosts that the job file or --allow name.
 The exit status is the job's own, 124 after a time-out, or 125 if Firebreak failed.`,
 		Example: `  sudo firebreak run --job test
+  sudo firebreak run --job test --learn
   sudo firebreak run --allow api.example.test -- make test`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 && cmd.ArgsLenAtDash() != 0 {
@@ -58,6 +60,7 @@ The exit status is the job's own, 124 after a time-out, or 125 if Firebreak fail
 	flags.StringVar(&f.timeout, "timeout", "", "the time limit `D`, such as 90s or 15m")
 	flags.StringVar(&f.image, "image", "", "run on the image `NAME`, in place of the job's own")
 	flags.StringVar(&f.backend, "backend", "", "the `VMM`: auto, firecracker or qemu")
+	flags.BoolVar(&f.learn, "learn", false, "let trusted code reach every public host, and then print the smallest egress block that it needs")
 	f.add(cmd)
 	f.config = addConfigFlag(cmd, "take folders, limits and ceilings from an operator's `FILE`")
 	return cmd
@@ -103,6 +106,8 @@ func (f *runFlags) prepare(ctx context.Context, argv []string) (localJob, error)
 	// An image that cannot be used is the job's failure, which is reported as the VM boots.
 	if _, _, err := local.host.Prepare(ctx, local.spec.Rights.Image); err != nil && !errors.Is(err, images.ErrUnusable) {
 		return localJob{}, err
+	} else if err == nil && f.learn {
+		f.startLearning(ctx, &local)
 	}
 	return local, nil
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/learn"
 	"github.com/firebreak-ci/firebreak/internal/report"
 	"github.com/firebreak-ci/firebreak/internal/text"
 )
@@ -26,11 +27,15 @@ type runScreen struct {
 	// stuck is set once a write has been given up on. That write may still be under way.
 	stuck    bool
 	hadShell bool
+	// midLine says that stdout does not end with a line break.
+	midLine bool
 	// artifacts is nil unless they are to be saved.
 	artifacts *joblog.Blob
 
 	mu     sync.Mutex
 	report *report.Report
+	// learning is nil without --learn.
+	learning *learn.Run
 }
 
 func newRunScreen(ctx context.Context) *runScreen {
@@ -56,6 +61,9 @@ func (s *runScreen) sink() event.Sink {
 		case e.Output != nil && e.Output.Stderr:
 			return s.write(s.stderr, e.Output.Data)
 		case e.Output != nil:
+			if data := e.Output.Data; len(data) > 0 {
+				s.midLine = data[len(data)-1] != '\n'
+			}
 			return s.write(s.stdout, e.Output.Data)
 		case s.artifacts == nil:
 		case e.Blob != nil && e.Blob.Kind == event.Artifacts:
@@ -66,7 +74,9 @@ func (s *runScreen) sink() event.Sink {
 			}
 		}
 		s.mu.Lock()
-		s.report.Add(e)
+		if s.report.Add(e); s.learning != nil {
+			s.learning.Add(e)
+		}
 		s.mu.Unlock()
 		if e.StepStarted != nil && s.announce {
 			return s.write(s.stderr, fmt.Appendf(nil, "firebreak: step %d of %d: %s\n", e.StepStarted.Index+1, len(s.report.Steps), e.StepStarted.Name))

@@ -61,6 +61,8 @@ type Config struct {
 	Requests    policy.Requests
 	Registries  []preset.Registry
 	Credentials credential.Set
+	// Trial has those of Policy under which a host is inspected once a registry has linked to it.
+	Trial policy.Policy
 	// Authority is needed if Inspects says so.
 	Authority *Authority
 	Pins      policy.Pins

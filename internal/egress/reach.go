@@ -30,7 +30,7 @@ func (g *Gateway) reachOf(host policy.Host, port uint16) reach {
 		return reach{Decision: narrow, inspected: true, requests: g.Requests.For(host, port)}
 	case plain.Allowed():
 		// A header can be added only to a request that the host sends itself.
-		inspected := g.Credentials.On(host, port) || g.forwards(host, port)
+		inspected := g.Credentials.On(host, port) || g.forwards(host, port) || (slices.Contains(g.Trial, plain.Rule) && g.presets.Linked(host, port))
 		return reach{Decision: plain, inspected: inspected, requests: policy.Requests{{Host: plain.Rule}}}
 	case port != 0 && g.presets.Linked(host, port):
 		return reach{Decision: policy.Decision{Reason: event.ReasonRule}, inspected: true, link: true}

@@ -14,7 +14,7 @@ import (
 
 // These count over one job. Every request may be held against every path.
 const (
-	MaxRules        = 1024
+	maxRules        = 1024
 	maxPaths        = 512
 	maxRepositories = 256
 )
@@ -86,7 +86,6 @@ func (p *parser) readEgress(v yamlfile.Value) Network {
 		"on_denied":       func(v yamlfile.Value) { r.FailOnDenied, _ = yamlfile.Parse(v, parseOnDenied) },
 	}, egressHints)
 	r.warn(p)
-	slices.SortFunc(r.Presets, func(a, b preset.Want) int { return cmp.Compare(a.Kind, b.Kind) })
 	return r.Network
 }
 
@@ -101,8 +100,8 @@ func parseOnDenied(s string) (fail bool, err error) {
 func (r *egressReader) readAllow(v yamlfile.Value) {
 	for i, item := range v.List() {
 		switch {
-		case i == MaxRules:
-			item.Fail(fmt.Sprintf("a job may have %d rules; use a wildcard", MaxRules))
+		case i == maxRules:
+			item.Fail(fmt.Sprintf("a job may have %d rules; use a wildcard", maxRules))
 			return
 		case item.IsMap():
 			r.readItem(item)
@@ -168,7 +167,6 @@ func (r *egressReader) readRequestRule(host yamlfile.Value, methods, paths *yaml
 	}
 }
 
-// readPreset keeps one Want of each kind, so that the same rights have one spelling.
 func (r *egressReader) readPreset(v yamlfile.Value, repositories *yamlfile.Value) {
 	const example = "as in repositories: [acme/lib]"
 	if v.IsList() {
@@ -191,11 +189,7 @@ func (r *egressReader) readPreset(v yamlfile.Value, repositories *yamlfile.Value
 	case repositories != nil:
 		repositories.Fail(fmt.Sprintf("only the git preset takes repositories; remove them, as the %s preset reads all of its registry", kind))
 	}
-	i := slices.IndexFunc(r.Presets, func(w preset.Want) bool { return w.Kind == kind })
-	if i < 0 {
-		i, r.Presets = len(r.Presets), append(r.Presets, preset.Want{Kind: kind})
-	}
-	r.Presets[i].Repositories = sortedSet(append(r.Presets[i].Repositories, named...))
+	r.AddPreset(preset.Want{Kind: kind, Repositories: named})
 }
 
 // grew adds n to count, and reports whether that took it past limit.

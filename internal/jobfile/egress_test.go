@@ -2,11 +2,15 @@ package jobfile
 
 import (
 	"fmt"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
 
+	"pgregory.net/rapid"
+
 	"github.com/firebreak-ci/firebreak/internal/policy"
+	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
@@ -68,4 +72,28 @@ func TestRightsWithNoNewKeyKeepTheirHash(t *testing.T) {
 	ceiling.Network = Network{Egress: policy.Policy{must.Get(policy.ParseRule("*"))}, Upload: units.GiB, UploadPerHost: units.MiB}
 	granted, _ := Rights{Network: network(t, "allow: [b.test, {host: a.test}], on_denied: continue")}.Or(sizes).Under(ceiling)
 	must.Equal(t, "hash", granted.Hash(), "sha256:01c27ad42f5a3781129bfc161515d5afbbc93937736cfdc090e48c6876bd5537")
+}
+
+func TestABlockReadsBackAsItsNetwork(t *testing.T) {
+	host := rapid.StringMatching(`(\*|(\*\.)?(null|true|no|[a-z_][a-z0-9-]{0,3}\.test))(:\*|:8443)?`)
+	rapid.Check(t, func(t *rapid.T) {
+		var n Network
+		for _, s := range rapid.SliceOfN(host, 0, 3).Draw(t, "plain") {
+			n.Egress = append(n.Egress, must.Get(policy.ParseRule(s)))
+		}
+		for _, s := range rapid.SliceOfN(rapid.String(), 0, 3).Draw(t, "paths") {
+			if path, ok := policy.PatternFor("/" + s); ok {
+				n.Requests = append(n.Requests, policy.RequestRule{Host: must.Get(policy.ParseRule(host.Draw(t, "host"))), Paths: []policy.PathPattern{path}})
+			}
+		}
+		if rapid.Bool().Draw(t, "more") {
+			n.AddPreset(preset.Want{Kind: preset.Go})
+			n.AddPreset(preset.Want{Kind: preset.Git, Repositories: []preset.Repository{"a/b"}})
+			n.Upload, n.FailOnDenied = units.Size(rapid.Int64Range(1024, 1<<40).Draw(t, "upload")), true
+		}
+		f, err := Parse(Name, []byte("jobs:\n a:\n  steps: [{run: x}]\n  "+strings.ReplaceAll(n.Block(), "\n", "\n  ")), limits)
+		if err != nil || !reflect.DeepEqual(f.Jobs[0].Rights.Network, n) {
+			t.Fatalf("%s%v", n.Block(), err)
+		}
+	})
 }

@@ -118,6 +118,8 @@ type Network struct {
 	UploadPerHost units.Size `json:"upload_per_host,omitempty"`
 	// FailOnDenied ends the job at its first denial.
 	FailOnDenied bool `json:"fail_on_denied,omitempty"`
+	// Trial has those of Egress that a run has only for learning. A host that a registry links to is inspected under them. No job file sets it.
+	Trial policy.Policy `json:"-"`
 }
 
 // Limits bounds a job file.

@@ -1,11 +1,14 @@
 package jobfile
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
@@ -21,6 +24,46 @@ func (n Network) Items() (items []string) {
 		items = append(items, rule.String())
 	}
 	return items
+}
+
+// AddPreset keeps one Want of each kind, in order, so that the same rights have one spelling.
+func (n *Network) AddPreset(want preset.Want) {
+	i, found := slices.BinarySearchFunc(n.Presets, want, func(a, b preset.Want) int { return cmp.Compare(a.Kind, b.Kind) })
+	if !found {
+		n.Presets = slices.Insert(n.Presets, i, preset.Want{Kind: want.Kind})
+	}
+	n.Presets[i].Repositories = sortedSet(slices.Concat(n.Presets[i].Repositories, want.Repositories))
+}
+
+// SinglePresets returns the presets, with one for each git repository.
+func (n Network) SinglePresets() (singles []preset.Want) {
+	for _, want := range n.Presets {
+		if len(want.Repositories) == 0 {
+			singles = append(singles, want)
+		}
+		for i := range want.Repositories {
+			singles = append(singles, preset.Want{Kind: want.Kind, Repositories: want.Repositories[i : i+1]})
+		}
+	}
+	return singles
+}
+
+// Block writes n as a job's "egress" key.
+func (n Network) Block() string {
+	block, items := "egress:\n  allow:", n.Items()
+	if len(items) == 0 {
+		block += " []"
+	}
+	for _, item := range items {
+		if strings.HasPrefix(item, "*") {
+			item = strconv.Quote(item)
+		}
+		block += "\n    - " + item
+	}
+	for _, line := range n.Settings() {
+		block += "\n  " + line
+	}
+	return block + "\n"
 }
 
 // Settings writes the keys beside "allow" that are set.
