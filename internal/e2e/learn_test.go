@@ -53,7 +53,7 @@ func TestALearnedBlockLetsTheJobPass(t *testing.T) {
 `)
 	must.Contain(t, first.stderr.String(), "every public host under egress.ceiling")
 
-	second := s.runJob(steps + learned(first)).expectEnd(0, "success ")
+	second := s.runJob(steps+learned(first)).expectEnd(0, "success ")
 	must.Contain(t, second.stdout.String(), "web for store.test", "web for pinned.test")
 	must.Contain(t, second.stderr.String(), "packages fetched: go example.test/lib v1.0.0", "not seen into: pinned.test:443")
 }
@@ -69,7 +69,7 @@ func TestLearningPassesThroughARegistryWhoseCertificateIsPinned(t *testing.T) {
 func TestB6ARedirectGrantsNothingUnderARule(t *testing.T) {
 	s, cert, w := redirecting(t, "")
 	p := s.runJob(learningSteps(`get https://plain.test/to/store.test; get https://api.test/to/store.test
-		for url in plain.test/to/missing.test api.test/to/gone.test api.test/other; do get https://$url || echo refused; done`, cert) +
+		for url in plain.test/to/missing.test api.test/to/gone.test api.test/other; do get https://$url || echo refused; done`, cert)+
 		"egress: {allow: [plain.test, store.test, {host: api.test, paths: /to/*}]}").expectEnd(0, "success ")
 	must.Equal(t, "output", p.stdout.String(), "web for store.testweb for store.testrefused\nrefused\nrefused\n")
 	must.Lack(t, strings.Join(w.Take(), "\n"), "GET missing.test", "GET gone.test", "/other")

@@ -71,7 +71,7 @@ func TestA26CheckIsInertAndWithinLimits(t *testing.T) {
 		}
 		events = append(events, allowed(1, "reached.test"), event.Event{Closed: &event.Closed{ID: 1, Error: hostile}})
 		r := fold(slices.Repeat([]string{hostile}, size), events...)
-		r.News = new(r.Since(fold(nil, access("npm"))))
+		r.News = new(r.Since(fold(nil, withNPM)))
 		must.Lack(t, strings.Join(slices.Concat(r.Troubles(), r.Used(), r.News.Lines()), ""), "\x1b", "\u202e", "\n")
 		check := r.Check(Context{
 			Branch: text, BaseBranch: text, Notes: slices.Repeat([]string{text}, min(size, 50)), LogTail: text,

@@ -20,9 +20,7 @@ func fetched(name, version string) event.Event {
 	return event.Event{Package: &event.Package{Preset: "npm", Name: name, Version: version}}
 }
 
-func access(preset string) event.Event {
-	return event.Event{Access: &event.Access{Registries: []event.Registry{{Preset: preset, URL: "https://api.test"}}}}
-}
+var withNPM = event.Event{Access: &event.Access{Registries: []event.Registry{{Preset: "npm", URL: "https://api.test"}}}}
 
 func closed(id int64, protocol event.Protocol) event.Event {
 	return event.Event{Closed: &event.Closed{ID: id, Address: "x", Protocol: protocol}}
@@ -82,9 +80,9 @@ func TestAJobCannotGrowItsReportWithRequests(t *testing.T) {
 		r.Add(fetched(fmt.Sprint(i), "1"))
 	}
 	must.Equal(t, "kept", fmt.Sprint(len(r.Refused), r.MoreRefused, len(r.Packages), r.MorePackages, len(r.Egress), r.Egress[0].Count), "1000 19007 20000 7 1 20007")
-	news := r.Since(fold(nil, access("npm")))
+	news := r.Since(fold(nil, withNPM))
 	must.Equal(t, "news", fmt.Sprint(len(news.Packages), news.More), "200 19800")
-	r.Add(access("npm"))
+	r.Add(withNPM)
 	must.Equal(t, "new since a list that was cut", len(fold(nil, fetched("other", "1")).Since(r).Packages), 0)
 }
 
@@ -94,7 +92,7 @@ func TestNews(t *testing.T) {
 		c.Connection.Port = port
 		return []event.Event{c, closed(1, event.TLS)}
 	}
-	then := fold(nil, append(reached("old.test", 80), access("npm"), fetched("same", "1"), fetched("bumped", "1"), denied("tried.test", event.ReasonNoRule), denied("opened.test", event.ReasonNoRule))...)
+	then := fold(nil, append(reached("old.test", 80), withNPM, fetched("same", "1"), fetched("bumped", "1"), denied("tried.test", event.ReasonNoRule), denied("opened.test", event.ReasonNoRule))...)
 	now := fold(nil, denied("tried.test", event.ReasonNoRule), denied("evil.test", event.ReasonNoRule), refused("PUT", "/", event.ReasonMethod),
 		fetched("same", "1"), fetched("bumped", "2"), fetched("fresh", "1"), event.Event{Package: &event.Package{Preset: "go", Name: "unseen-then"}})
 	for _, events := range [][]event.Event{reached("old.test", 443), reached("old.test", 22), reached("opened.test", 443), reached("api.test", 443)} {
