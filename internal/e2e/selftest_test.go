@@ -28,6 +28,9 @@ var attempts = []string{
 
 // The operator's configuration is full of things that the command must leave alone.
 func TestSelftestPasses(t *testing.T) {
+	if backend == "firecracker" {
+		full(t) // minutes in the lab host
+	}
 	s := newSite(t, "proxy: '127.0.0.1:80', dns: 127.0.0.1, ca_files: [missing.pem], private: {'*.firebreak.test': 127.0.0.1}, "+
 		"resolve: {inward.selftest.firebreak.test: '127.0.0.1:80'}",
 		"limits: {names: 1}\ncredentials: {selftest: {secret_file: missing, host: api.selftest.firebreak.test, methods: [GET], paths: [/**], repositories: [acme/*]}}")
