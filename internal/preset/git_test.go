@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
@@ -34,6 +35,8 @@ func packets(lines ...string) (s string) {
 func TestA13RealGitFetchesAndCannotPush(t *testing.T) {
 	const remote = "http://git.example.test/acme/lib"
 	w, root := newWorld(t, "git "+remote), t.TempDir()
+	var backend atomic.Pointer[cgi.Handler]
+	w.servers[""] = func(rw http.ResponseWriter, r *http.Request) { backend.Load().ServeHTTP(rw, r) }
 	env := []string{"PATH=" + os.Getenv("PATH"), "HOME=" + root, "GIT_CONFIG_NOSYSTEM=1", "http_proxy=" + w.proxy()}
 	try := func(line string) (string, error) {
 		cmd := exec.CommandContext(t.Context(), "git", strings.Fields("-c user.name=a -c user.email=a@example.test "+line)...)
@@ -57,16 +60,16 @@ func TestA13RealGitFetchesAndCannotPush(t *testing.T) {
 		git(fmt.Sprintf("-C acme/lib.git branch b%d", i))
 	}
 	head := git("-C acme/lib.git rev-parse HEAD")
-	w.servers[""] = (&cgi.Handler{
+	backend.Store(&cgi.Handler{
 		Path: filepath.Join(git("--exec-path"), "git-http-backend"),
 		Env:  []string{"GIT_PROJECT_ROOT=" + root, "GIT_HTTP_EXPORT_ALL=1", "HOME=" + root},
-	}).ServeHTTP
+	})
 
 	for _, version := range []string{"0", "2"} {
 		git("config --global protocol.version " + version)
-		w.sent = nil
+		w.drain()
 		git("clone --depth 1 --filter=blob:none " + remote + ".git shallow" + version)
-		if !slices.ContainsFunc(w.sent, func(s sent) bool { return s.release() == "git.example.test/acme/lib "+head }) {
+		if !slices.ContainsFunc(w.drain(), func(s sent) bool { return s.release() == "git.example.test/acme/lib "+head }) {
 			t.Errorf("version %s recorded no package at %s", version, head)
 		}
 		git("-C shallow" + version + " fetch --deepen 2")
@@ -76,7 +79,7 @@ func TestA13RealGitFetchesAndCannotPush(t *testing.T) {
 		if got := git("-C full" + version + " rev-parse HEAD"); got != head {
 			t.Errorf("version %s cloned %s, want %s", version, got, head)
 		}
-		if spoke2 := strings.Contains(w.sent[len(w.sent)-1].body, "command=fetch"); spoke2 != (version == "2") {
+		if spoke2 := slices.ContainsFunc(w.drain(), func(s sent) bool { return strings.Contains(s.body, "command=fetch") }); spoke2 != (version == "2") {
 			t.Errorf("version %s was not the one spoken", version)
 		}
 	}

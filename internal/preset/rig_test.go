@@ -117,6 +117,14 @@ func (w *world) send(ctx context.Context, out Outgoing) (*http.Response, error) 
 	return recorder.Result(), nil
 }
 
+// drain returns what was sent since the last call.
+func (w *world) drain() (all []sent) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	all, w.sent = w.sent, nil
+	return all
+}
+
 // request keeps the path and the query as they are typed.
 func request(t testing.TB, method, rawURL string, headers ...string) Request {
 	t.Helper()
