@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds, once, the guest image that has the real package clients, and imports it into a store of its own in DIR.
-# It needs root, firebreak on PATH and the default image. It takes a few minutes and 2 GiB.
+# It needs root, and firebreak on PATH. It takes a few minutes and 2 GiB.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 store=$(realpath -m "$1")
@@ -10,7 +10,7 @@ recipe=$(cat "$0" "$java" | sha256sum)
 
 work=$store.work
 rm -rf --one-file-system "$store" "$work"
-mkdir -p "$store"/{names,blobs} "$work"
+mkdir -p "$store" "$work"
 echo "Building the image with the package clients, once"
 # A JDK as others than Debian ship it: with roots of its own, in PKCS #12.
 export OWN_JDK='jlink --add-modules java.net.http,jdk.crypto.ec --output /opt/jdk; rm /opt/jdk/lib/security/cacerts
@@ -31,13 +31,9 @@ printf '{"os": "linux", "architecture": "%s", "rootfs": {"type": "layers", "diff
 echo '[{"Config": "config.json", "RepoTags": ["registry.example.test/clients:latest"], "Layers": ["layer.tar"]}]' >"$work/manifest.json"
 tar -C "$work" --remove-files -cf "$work/image.tar" manifest.json config.json layer.tar
 
-# The import boots the image, with the default one's kernel.
-shared=/var/lib/firebreak/images
-cp "$shared/names/default.json" "$store/names/"
-ln -s "$shared"/blobs/* "$store/blobs/"
-printf 'image_dir: %s\nvm: {backend: qemu, allow_emulation: true}\n' "$store" >"$work/firebreak.yml"
+# It warns that it cannot ask the clients for their registries. The tests give their own.
+echo "image_dir: $store" >"$work/firebreak.yml"
 firebreak image import --config "$work/firebreak.yml" "$work/image.tar"
-find "$store/blobs" -type l -delete
-rm -r "$store/names/default.json" "$work"
+rm -r "$work"
 echo "$recipe" >"$store/recipe"
 chown -R --reference=. "$store"

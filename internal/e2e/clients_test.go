@@ -23,6 +23,7 @@ const (
 	allPresets = `[{preset: go}, {preset: npm}, {preset: pip}, {preset: cargo}, {preset: apt}, {preset: containers}, {preset: git, repositories: [acme/greeting]}]`
 
 	registrySettings = `
+images: {allow: [registry.example.test/clients]}
 registries:
   go: https://go.example.test
   npm: https://npm.example.test
