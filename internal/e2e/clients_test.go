@@ -62,11 +62,11 @@ func newClientSite(t *testing.T) clientSite {
 
 // run starts a job whose steps call the functions of testdata/clients.sh.
 func (c clientSite) run(egress, steps string) *process {
-	dir := c.site.t.TempDir()
+	dir := c.t.TempDir()
 	name, wheel := registries.Wheel("loot")
-	must.Write(c.site.t, dir+"/"+name, string(wheel))
-	must.Write(c.site.t, dir+"/clients.sh", clientScript)
-	must.Write(c.site.t, dir+"/.firebreak.yml", fmt.Sprintf(`jobs:
+	must.Write(c.t, dir+"/"+name, string(wheel))
+	must.Write(c.t, dir+"/clients.sh", clientScript)
+	must.Write(c.t, dir+"/.firebreak.yml", fmt.Sprintf(`jobs:
   test:
     image: registry.example.test/clients
     memory: 1GiB
