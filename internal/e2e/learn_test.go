@@ -67,6 +67,7 @@ func TestLearningPassesThroughARegistryWhoseCertificateIsPinned(t *testing.T) {
 }
 
 func TestB6ARedirectGrantsNothingUnderARule(t *testing.T) {
+	full(t)
 	s, cert, w := redirecting(t, "")
 	p := s.runJob(learningSteps(`get https://plain.test/to/store.test; get https://api.test/to/store.test
 		for url in plain.test/to/missing.test api.test/to/gone.test api.test/other; do get https://$url || echo refused; done`, cert)+
