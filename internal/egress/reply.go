@@ -75,10 +75,8 @@ type replyBody struct {
 	reply  *http.Response
 	raw    io.ReadCloser
 	source io.Reader
-	// reading guards what follows, since a preset may read on a goroutine of its own while the body is closed.
-	reading sync.Mutex
-	masked  *mask.Reader
-	err     error
+	masked *mask.Reader
+	err    error
 }
 
 func (b *replyBody) open(method string) error {
@@ -121,8 +119,6 @@ func (b *replyBody) maskHeader(h http.Header) {
 }
 
 func (b *replyBody) Read(p []byte) (int, error) {
-	b.reading.Lock()
-	defer b.reading.Unlock()
 	n, err := b.source.Read(p[:min(len(p), copyBuffer)])
 	b.received.Add(int64(n))
 	switch err = cmp.Or(b.down.WaitN(b.ctx, n), err); {
@@ -136,11 +132,8 @@ func (b *replyBody) Read(p []byte) (int, error) {
 }
 
 func (b *replyBody) Close() error {
-	err := b.raw.Close()
-	b.reading.Lock()
-	defer b.reading.Unlock()
 	_ = b.end(event.Reply{Status: b.reply.StatusCode, Masked: b.masked != nil && b.masked.Found}, b.err)
-	return err
+	return b.raw.Close()
 }
 
 // gunzip waits for its first Read, so that a reply's head is not held up by its body.
