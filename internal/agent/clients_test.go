@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -164,6 +165,14 @@ func TestMirrorsReplaceTheImagesOwn(t *testing.T) {
 	must.Equal(t, "variables", fmt.Sprint(s.env),
 		"map[CARGO_HOME:/usr/local/cargo COREPACK_NPM_REGISTRY:"+a+" GOPROXY:"+a+","+b+" NPM_CONFIG_GLOBALCONFIG:"+npmSettings+"]")
 	must.Equal(t, "a new file's mode", must.Get(os.Stat(s.root+"/.cargo/config.toml")).Mode()&0o444, fs.FileMode(0o444))
+}
+
+func TestSettingsStayOutOfSpecialFilesAndTheCheckout(t *testing.T) {
+	s := image(t, map[string]string{"/workspace/file": "x"}, "HOME=/workspace", "NPM_CONFIG_USERCONFIG=/pipe")
+	must.Do(t, syscall.Mkfifo(s.root+"/pipe", 0o600))
+	must.Do(t, s.configureClients([]string{"npm"}, nil))
+	must.Equal(t, "the pipe", must.Get(os.Stat(s.root+"/pipe")).Mode().Type(), fs.ModeNamedPipe)
+	must.Equal(t, "settings in the checkout", s.has("/workspace/.npmrc"), false)
 }
 
 func TestBrokenSettingsAreNamedAndKept(t *testing.T) {

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/firebreak-ci/firebreak/internal/guest"
 )
 
 // maxSettings is far above any bundle of certificates or file of settings.
@@ -37,7 +39,10 @@ func (s system) read(path string) string {
 // write keeps the mode and owner of a file that is there, and a link to one. A new file is its folder's owner's, for all to read.
 func (s system) write(path, content string) error {
 	path = s.root + path
-	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+	if info, err := os.Stat(path); err == nil {
+		if !info.Mode().IsRegular() {
+			return nil // such as /dev/null, with which an image turns a file of settings off
+		}
 		return os.WriteFile(path, []byte(content), 0)
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
@@ -90,11 +95,11 @@ func (s system) find(folders []string, names ...string) (paths []string) {
 	return paths
 }
 
-// homes returns the folders of the image's users.
+// homes returns the folders of the image's users, but never the checkout.
 func (s system) homes() []string {
 	homes := s.find([]string{"/root", "/home/*", s.env["HOME"]}, ".")
 	slices.Sort(homes)
-	return slices.DeleteFunc(slices.Compact(homes), func(home string) bool { return !s.has(home + "/.") })
+	return slices.DeleteFunc(slices.Compact(homes), func(home string) bool { return home == guest.Workspace || !s.has(home+"/.") })
 }
 
 // prefixOf returns the folder above that of a program on the image's PATH, past any links, or "".
