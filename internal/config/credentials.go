@@ -108,6 +108,7 @@ func readCredential(entry yamlfile.Entry, file func(string) (string, error)) Cre
 		"methods":      list(&c.Route.Methods, policy.ParseMethod),
 		"paths":        list(&c.Route.Paths, policy.ParsePathPattern),
 		"repositories": list(&c.Repositories, parseRepository),
+		"token_for":    parsed(&c.TokenFor, parseCredentialHost),
 		"header":       parsed(&c.Header, parseHeader),
 		"user":         parsed(&c.User, parseUser),
 		"env":          parsed(&c.Variable, parseVariable),
@@ -155,6 +156,8 @@ func parseCredentialHost(s string) (policy.Rule, error) {
 		return r, fmt.Errorf("%q would let a job choose who gets the secret; write one name, with its port unless that is 443", s)
 	case err == nil && strings.HasSuffix(r.String(), ":80"):
 		return r, errors.New("a credential is sent only over TLS; give the server's HTTPS port")
+	case err == nil && !strings.Contains(r.String(), ":"):
+		return policy.ParseRule(r.String() + ":443")
 	}
 	return r, err
 }

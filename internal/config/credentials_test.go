@@ -36,6 +36,7 @@ func TestACredentialsHeader(t *testing.T) {
 		c := must.Get(Parse("f", dir, fmt.Appendf(nil, "credentials: {key: {%s, %s}}", route, keys)))
 		loaded, header := must.Get(c.Credentials.Load([]string{"key"})), http.Header{}
 		loaded[0].Put(header)
+		must.Equal(t, "the route", loaded[0].Route.Host.String(), "api.example.test:443")
 		must.Equal(t, keys, fmt.Sprint(header), want)
 		must.Lack(t, loaded.Masker().String(want), "sesame", "Y2k6")
 		must.Lack(t, fmt.Sprintf("%+v %s %s", loaded, loaded.Env(), must.Get(json.Marshal(loaded))), "sesame")

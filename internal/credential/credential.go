@@ -13,6 +13,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/mask"
 	"github.com/firebreak-ci/firebreak/internal/policy"
+	"github.com/firebreak-ci/firebreak/internal/preset"
 )
 
 // Basic is the one scheme that encodes its secret, together with a user.
@@ -26,6 +27,8 @@ type Binding struct {
 	Route policy.RequestRule
 	// Header gets Scheme, if there is one, and the secret.
 	Header, Scheme, User string
+	// TokenFor, if set, is a container registry. The secret then goes only with the host's own request for that one's pull tokens.
+	TokenFor policy.Rule
 	// Variable, if set, holds the placeholder in the guest.
 	Variable string
 }
@@ -69,14 +72,25 @@ func (s Set) On(host policy.Host, port uint16) bool {
 	return slices.ContainsFunc(s, func(c Credential) bool { return c.Route.Host.Allows(host, port) })
 }
 
-// For returns the first credential whose route a request is on. Whether it travels in TLS is for the caller to check.
-func (s Set) For(host policy.Host, port uint16, method, rawPath string) (Credential, bool) {
+// For returns the first credential that belongs on a request.
+func (s Set) For(out preset.Outgoing) (Credential, bool) {
+	if !out.TLS || out.Anonymous {
+		return Credential{}, false
+	}
 	for _, c := range s {
-		if c.Route.Host.Allows(host, port) && c.Route.Judge(method, rawPath) == event.ReasonRule {
+		if c.Route.Host.Allows(out.Host, out.Port) && c.Route.Judge(out.Method, out.Path) == event.ReasonRule && c.serves(out) {
 			return c, true
 		}
 	}
 	return Credential{}, false
+}
+
+// serves keeps the token that a secret yields from a registry that it is not meant for, and from the job itself.
+func (b Binding) serves(out preset.Outgoing) bool {
+	if b.TokenFor != (policy.Rule{}) {
+		return b.TokenFor.Allows(out.TokenFor.Host, out.TokenFor.Port)
+	}
+	return out.TokenFor == (preset.Origin{}) || out.TokenFor == out.Origin
 }
 
 // Names returns the credentials' names.

@@ -94,10 +94,11 @@ type Gateway struct {
 	relays sync.RWMutex
 	tasks  sync.WaitGroup
 
-	// open counts the guest's connections, pending its inspected requests, and sockets the connections made for those.
-	open, pending, sockets atomic.Int64
-	lastID, events         atomic.Int64
-	limitsReported         sync.Map
+	// open counts the guest's connections, http2 those of them that speak it,
+	// pending its inspected requests, and sockets the connections made for those.
+	open, http2, pending, sockets atomic.Int64
+	lastID, events                atomic.Int64
+	limitsReported                sync.Map
 }
 
 // Start serves the job's sockets until Close.
@@ -175,7 +176,7 @@ func reset(conn net.Conn) {
 // record reports whether e is on the record. What is not on the record must not happen.
 func (g *Gateway) record(e event.Event) bool {
 	if g.events.Add(1) > int64(g.Limits.Events) {
-		g.reportLimit("limits.network_events", fmt.Sprintf("the job caused %d network events, and everything after them was refused", g.Limits.Events))
+		g.reportLimit(event.NetworkEventsLimit, fmt.Sprintf("the job caused %d network events, and everything after them was refused", g.Limits.Events))
 		return false
 	}
 	return g.Sink.Emit(e) == nil

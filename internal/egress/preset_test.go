@@ -100,3 +100,33 @@ func TestA13APlainRuleDoesNotWidenAPreset(t *testing.T) {
 	must.Equal(t, "beside a plain rule", newRig(t, "allowed.test", goPreset).guest(true).do("PUT https://allowed.test/a").verdict, "read_only")
 	must.Equal(t, "beside a request rule", newRig(t, "", goPreset, inspecting("allowed.test PUT")).guest(true).do("PUT https://allowed.test/a").verdict, "200")
 }
+
+func TestA14OnlyItsOwnRegistryGetsATokenThatASecretYields(t *testing.T) {
+	for tokenFor, want := range map[string]string{"allowed.test": "private", "a.cdn.test": "public", "": "public"} {
+		r := newRig(t, "", inspecting("other.test GET"), bound("other.test GET /token"), func(c *Config) {
+			c.Registries = []preset.Registry{{Kind: preset.Containers, Address: must.Get(preset.ParseAddress("https://allowed.test"))}}
+			if tokenFor != "" {
+				c.Credentials[0].TokenFor = must.Get(policy.ParseRule(tokenFor))
+			}
+		})
+		r.web.Mux.HandleFunc("other.test/token", func(w http.ResponseWriter, req *http.Request) {
+			_, _ = fmt.Fprintf(w, `{"token": %q}`, map[bool]string{true: "private", false: "public"}[req.Header.Get("Authorization") == "Bearer "+marker])
+		})
+		r.web.Mux.HandleFunc("allowed.test/v2/", func(w http.ResponseWriter, req *http.Request) {
+			if req.Header.Get("Authorization") == "" {
+				w.Header().Set("Www-Authenticate", `Bearer realm="https://other.test/token"`)
+				w.WriteHeader(http.StatusUnauthorized)
+			}
+			_, _ = fmt.Fprint(w, req.Header.Get("Authorization"))
+		})
+		must.Equal(t, "the registry's token with token_for "+tokenFor, r.guest(true).do("GET https://allowed.test/v2/app/manifests/1").body, "Bearer "+want)
+		must.Equal(t, "the job can get a private one with token_for "+tokenFor, strings.Contains(r.guest(true).do("GET https://other.test/token").body, "private"), tokenFor == "")
+	}
+}
+
+func TestA15TheEventLimitCountsAsADenial(t *testing.T) {
+	r := newRig(t, "allowed.test", func(c *Config) { c.Limits.Events = 1 })
+	r.lookup("allowed.test")
+	r.lookup("other.test")
+	must.Equal(t, "denials", r.events.Count(func(e event.Event) bool { return e.Denial() != "" }), 1)
+}

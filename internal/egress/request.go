@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"slices"
@@ -15,8 +16,12 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/text"
 )
 
-// maxInFlight bounds the requests that a job has at servers. Each can hold a buffer of the host's, and the rest wait.
-const maxInFlight = 128
+const (
+	// maxInFlight bounds the requests that a job has at servers. Each can hold a buffer of the host's, and the rest wait.
+	maxInFlight = 128
+	// maxHeaders bounds the names in a request's head, since each takes far more memory than it does bytes.
+	maxHeaders = 128
+)
 
 // errRecorded wraps an error that is already on the record.
 type errRecorded struct{ error }
@@ -31,28 +36,37 @@ func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer s.handlers.RUnlock()
 	s.handled.Store(true)
 
-	request, err := s.read(r)
+	body := &guestBody{source: r.Body, control: http.NewResponseController(w)}
+	defer body.end()
+	request := s.read(r, body)
 	e := s.describe(request)
+	defer s.pending.Add(-1)
+	if refused := s.tooMuch(r, s.pending.Add(1)); refused != nil {
+		_ = s.deny(e, refused)
+		panic(http.ErrAbortHandler) // an answer could be left unread, and hold the request's memory
+	}
 	var reply *http.Response
+	err := s.check(r, &request)
 	if err == nil {
-		var leave func()
-		if leave, err = s.enter(r.Context()); err == nil {
-			defer leave()
+		if err = s.inFlight.Acquire(r.Context(), 1); err == nil {
+			defer s.inFlight.Release(1)
 			reply, err = s.answer(r.Context(), request, &e)
 		}
 	}
 	if err != nil {
+		body.end()
 		s.refuse(w, e, err)
 		return
 	}
 	defer reply.Body.Close()
+	body.keepForReply(w, r)
 	if writeReply(w, reply) != nil {
 		panic(http.ErrAbortHandler) // a cut download must not look whole
 	}
 }
 
-// read takes a request apart, and refuses what no rule can allow.
-func (s *session) read(r *http.Request) (preset.Request, error) {
+// read takes a request apart.
+func (s *session) read(r *http.Request, body io.Reader) preset.Request {
 	target := r.RequestURI
 	if r.URL.IsAbs() {
 		_, afterScheme, _ := strings.Cut(target, "://")
@@ -63,29 +77,46 @@ func (s *session) read(r *http.Request) (preset.Request, error) {
 	request := preset.Request{Origin: s.origin, Method: r.Method, Header: endToEnd(r.Header), Length: r.ContentLength}
 	request.Path, request.Query, _ = strings.Cut(target, "?")
 	if r.ContentLength != 0 {
-		request.Body = r.Body
+		request.Body = body
 	}
 	removeNamed(request.Header, overrides...)
+	return request
+}
+
+// tooMuch bounds what a job's requests hold of the host's memory.
+func (s *session) tooMuch(r *http.Request, pending int64) *refusal {
+	switch {
+	case len(r.Header) > maxHeaders:
+		return &refusal{reason: event.ReasonProtocol}
+	case pending > int64(s.Limits.Connections):
+		s.reportLimit("limits.connections", fmt.Sprintf("the job had %d requests open, and more were refused", s.Limits.Connections))
+		return &refusal{reason: event.ReasonTooManyOpen}
+	}
+	return nil
+}
+
+// check refuses what no rule can allow.
+func (s *session) check(r *http.Request, request *preset.Request) error {
 	// HTTP/2 can carry a Host beside its :authority.
 	for _, stated := range append([]string{r.Host}, r.Header.Values("Host")...) {
 		if refused := checkName(s.origin.Host, withoutPort(stated)); refused != nil {
-			return request, refused
+			return refused
 		}
 	}
 	switch {
-	case !strings.HasPrefix(request.Path, "/") || strings.ContainsAny(target, "# \t") || r.URL.User != nil:
-		return request, &refusal{reason: event.ReasonProtocol}
+	case !strings.HasPrefix(request.Path, "/") || strings.ContainsAny(request.Path+request.Query, "# \t") || r.URL.User != nil:
+		return &refusal{reason: event.ReasonProtocol}
 	// Clients offer h2c in passing, and do as well without it.
 	case slices.ContainsFunc(r.Header.Values("Upgrade"), func(to string) bool { return s.origin.TLS || to != "h2c" }):
-		return request, &refusal{reason: event.ReasonUpgrade}
+		return &refusal{reason: event.ReasonUpgrade}
 	case request.Body != nil && (r.Method == http.MethodGet || r.Method == http.MethodHead):
 		// In HTTP/2 a request with no body can end after its headers.
 		if n, _ := request.Body.Read(make([]byte, 1)); n > 0 || r.ContentLength > 0 {
-			return request, &refusal{reason: event.ReasonBody}
+			return &refusal{reason: event.ReasonBody}
 		}
 		request.Body, request.Length = nil, 0
 	}
-	return request, nil
+	return nil
 }
 
 func withoutPort(name string) string {
@@ -100,23 +131,6 @@ func (s *session) describe(r preset.Request) event.Request {
 	return event.Request{
 		Connection: s.id, Host: r.Host.String(), Port: r.Port, Method: text.Head(quote(r.Method), 32), Path: quote(s.masker.String(r.Path)), Verdict: event.Denied,
 	}
-}
-
-// enter waits for the job to have room for one more request.
-func (g *Gateway) enter(ctx context.Context) (leave func(), err error) {
-	if g.pending.Add(1) > int64(g.Limits.Connections) {
-		g.pending.Add(-1)
-		g.reportLimit("limits.connections", fmt.Sprintf("the job had %d requests open, and more were refused", g.Limits.Connections))
-		return nil, &refusal{reason: event.ReasonTooManyOpen}
-	}
-	if err := g.inFlight.Acquire(ctx, 1); err != nil {
-		g.pending.Add(-1)
-		return nil, err
-	}
-	return func() {
-		g.inFlight.Release(1)
-		g.pending.Add(-1)
-	}, nil
 }
 
 // answer asks the presets first, so that a download is recorded as a package even where a rule allows it too.

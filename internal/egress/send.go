@@ -38,9 +38,9 @@ type transfer struct {
 func (s *session) send(ctx context.Context, out preset.Outgoing, e event.Request) (*http.Response, error) {
 	x := &transfer{session: s, ctx: ctx, host: out.Host}
 	r := x.newRequest(out)
-	bound, onRoute := s.Credentials.For(out.Host, out.Port, out.Method, out.Path)
+	bound, onRoute := s.Credentials.For(out)
 	switch {
-	case onRoute && out.TLS && !out.Anonymous:
+	case onRoute:
 		x.care, e.Credential = careStrict, bound.Name
 	case s.Credentials.On(out.Host, out.Port) || (s.forwards(out.Host, out.Port) && s.Outside.Proxy.User != nil):
 		x.care = careMask
@@ -148,7 +148,9 @@ func (b *uploadBody) Read(p []byte) (int, error) {
 		return 0, io.EOF
 	}
 	n, err := b.source.Read(p[:min(len(p), copyBuffer)])
-	b.left -= int64(n)
+	if b.left -= int64(n); b.left == 0 {
+		b.source = nil // it may be a preset's buffer, and the reply may take long
+	}
 	n, over := b.spend(b.host, n)
 	if b.sent.Add(int64(n)); over != nil {
 		b.overCap.Store(true)

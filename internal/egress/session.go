@@ -16,6 +16,12 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/preset"
 )
 
+const (
+	// maxHTTP2 bounds a job's connections that speak HTTP/2, each of which can hold a hundred requests. Further ones speak HTTP/1.1.
+	maxHTTP2 = 32
+	maxHead  = 32 << 10
+)
+
 // quiet keeps a job from writing to the daemon's log through net/http.
 var quiet = log.New(io.Discard, "", 0)
 
@@ -51,14 +57,22 @@ func (g *Gateway) serveSession(c *client, verdict event.Connection, r reach) eve
 
 func (s *session) serve(ctx context.Context, guest *guestConn) error {
 	defer context.AfterFunc(ctx, func() { _ = guest.Close() })()
-	conn, http2, err := s.handshake(ctx, guest)
+	versions := []string{"http/1.1"}
+	leave := sync.OnceFunc(func() { s.http2.Add(-1) })
+	defer leave()
+	if s.http2.Add(1) <= maxHTTP2 {
+		versions = []string{"h2", "http/1.1"}
+	}
+	conn, http2, err := s.handshake(ctx, guest, versions)
 	if err != nil {
 		return err
+	} else if !http2 {
+		leave()
 	}
 	var spoke atomic.Bool
 	server := &http.Server{
 		Handler: s, BaseContext: func(net.Listener) context.Context { return ctx }, ErrorLog: quiet,
-		ReadHeaderTimeout: s.helloTimeout, MaxHeaderBytes: maxOpening, DisableGeneralOptionsHandler: true,
+		ReadHeaderTimeout: s.helloTimeout, MaxHeaderBytes: maxHead, DisableGeneralOptionsHandler: true,
 		// Small, since a job may have a thousand of these, and is no distance away.
 		HTTP2:     &http.HTTP2Config{MaxConcurrentStreams: 100, MaxReadFrameSize: maxRecord, MaxReceiveBufferPerConnection: 128 << 10, MaxReceiveBufferPerStream: 128 << 10},
 		ConnState: func(_ net.Conn, state http.ConnState) { spoke.CompareAndSwap(false, state == http.StateActive) },
@@ -70,7 +84,7 @@ func (s *session) serve(ctx context.Context, guest *guestConn) error {
 	return nil
 }
 
-func (s *session) handshake(ctx context.Context, guest net.Conn) (_ net.Conn, http2 bool, _ error) {
+func (s *session) handshake(ctx context.Context, guest net.Conn, versions []string) (_ net.Conn, http2 bool, _ error) {
 	if !s.origin.TLS {
 		return guest, false, nil
 	} else if s.Authority == nil {
@@ -82,7 +96,7 @@ func (s *session) handshake(ctx context.Context, guest net.Conn) (_ net.Conn, ht
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.helloTimeout)
 	defer cancel()
-	conn := tls.Server(guest, &tls.Config{Certificates: []tls.Certificate{*leaf}, NextProtos: []string{"h2", "http/1.1"}, SessionTicketsDisabled: true})
+	conn := tls.Server(guest, &tls.Config{Certificates: []tls.Certificate{*leaf}, NextProtos: versions, SessionTicketsDisabled: true})
 	if conn.HandshakeContext(ctx) != nil {
 		return nil, false, errors.New("the client did not finish TLS with the host; it must speak HTTP, and trust the job's certificate authority")
 	}

@@ -223,10 +223,63 @@ func TestA30AJobsRequestsAreBounded(t *testing.T) {
 		waiting.Go(func() { must.Equal(t, "a slow one", g.do("GET https://allowed.test/slow").verdict, "200") })
 		<-begun
 	}
-	must.Equal(t, "one more", g.do("GET https://allowed.test/").verdict, "connection_limit")
+	must.Equal(t, "one more", g.do("GET https://allowed.test/").verdict, "broken")
+	r.expectRefusal(event.ReasonTooManyOpen)
 	close(release)
 	waiting.Wait()
 	must.Eventually(t, "room", func() bool { return g.do("GET https://allowed.test/").verdict == "200" })
+}
+
+func TestA30UnfinishedRequestsCountToo(t *testing.T) {
+	r := newRig(t, "", inspecting("allowed.test GET"), func(c *Config) { c.Limits.Connections = 2 })
+	g := r.guest(true)
+	var many []string
+	for i := range maxHeaders + 1 {
+		many = append(many, fmt.Sprintf("X-%d: 1", i))
+	}
+	must.Equal(t, "too many headers", g.do("GET https://allowed.test/", many...).verdict, "broken")
+	r.expectRefusal(event.ReasonProtocol)
+
+	body, feed := io.Pipe()
+	var stalled sync.WaitGroup
+	for range 3 {
+		stalled.Go(func() {
+			g.upload("GET https://allowed.test/", io.NopCloser(body))
+		})
+	}
+	r.expectRefusal(event.ReasonTooManyOpen)
+	_ = feed.Close()
+	stalled.Wait()
+}
+
+func TestA30OnlySomeConnectionsSpeakHTTP2(t *testing.T) {
+	r := newRig(t, "", inspecting("allowed.test GET"))
+	for range maxHTTP2 {
+		must.Equal(t, "a connection that does not use its place", r.guest(false).do("GET https://allowed.test/").proto, "HTTP/1.1")
+		must.Equal(t, "one that does", r.guest(true).do("GET https://allowed.test/").proto, "HTTP/2.0")
+	}
+	must.Equal(t, "one more", r.guest(true).do("GET https://allowed.test/").proto, "HTTP/1.1")
+}
+
+func TestAnUploadGoesOnBesideAnEarlyReply(t *testing.T) {
+	inBothVersions(t, func(t *testing.T, http2 bool) {
+		r := newRig(t, "", inspecting("allowed.test POST"))
+		r.web.Mux.HandleFunc("/count", func(w http.ResponseWriter, req *http.Request) {
+			control := http.NewResponseController(w)
+			_, _ = control.EnableFullDuplex(), control.Flush()
+			n, err := io.Copy(io.Discard, req.Body)
+			_, _ = fmt.Fprint(w, n, err)
+		})
+		g := r.guest(http2)
+		body, feed := io.Pipe()
+		go func() { _, _ = feed.Write(make([]byte, 10_000)) }()
+		reply, err := g.transport.RoundTrip(g.request("POST https://allowed.test/count", body))
+		must.Do(t, err)
+		defer reply.Body.Close()
+		_, _ = feed.Write(make([]byte, 90_000))
+		_ = feed.Close()
+		must.Equal(t, "what the server got", string(must.Get(io.ReadAll(reply.Body))), "100000 <nil>")
+	})
 }
 
 func TestOnlyAJobThatInspectsNeedsAnAuthority(t *testing.T) {

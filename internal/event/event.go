@@ -136,6 +136,9 @@ type Collected struct {
 // Kept reports whether there is a blob to keep.
 func (c Collected) Kept() bool { return c.SHA256 != "" }
 
+// NetworkEventsLimit is the Setting of the Limit after which all is denied, and no denial is recorded.
+const NetworkEventsLimit = "limits.network_events"
+
 // Limit reports that a job reached one of the operator's limits.
 type Limit struct {
 	Setting string `json:"setting"` // the configuration key that raises it

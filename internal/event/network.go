@@ -27,6 +27,7 @@ const (
 	ReasonNameLimit      Reason = "name_limit"
 	ReasonTooManyOpen    Reason = "connection_limit"
 	ReasonPacketProtocol Reason = "not_tcp"
+	ReasonEventLimit     Reason = "event_limit"
 	ReasonUpload         Reason = "upload_limit"
 	ReasonMethod         Reason = "method_not_allowed"
 	ReasonPath           Reason = "path_not_allowed"
@@ -54,6 +55,7 @@ var explanations = map[Reason]string{
 	ReasonNameLimit:      "the job has looked up too many names",
 	ReasonTooManyOpen:    "the job has too many open connections",
 	ReasonPacketProtocol: "only TCP and DNS leave the VM",
+	ReasonEventLimit:     "the job has caused too many network events",
 	ReasonUpload:         "the job has sent as much as it may",
 	ReasonMethod:         "no rule allows this method",
 	ReasonPath:           "no rule allows this path",

@@ -77,6 +77,8 @@ func (e Event) Denial() Reason {
 		return e.Reply.Refused
 	case e.Drop != nil:
 		return ReasonPacketProtocol
+	case e.Limit != nil && e.Limit.Setting == NetworkEventsLimit:
+		return ReasonEventLimit
 	default:
 		return ""
 	}

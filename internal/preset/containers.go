@@ -128,7 +128,9 @@ func (d *containers) pull(repository string) exchange {
 		}
 		if realm, ok := tokenURL(c.to, reply, repository); ok {
 			reply.Body.Close()
-			token, err := fetchToken(ctx, c.ask(realm), send)
+			ask := c.ask(realm)
+			ask.TokenFor = c.to.Origin
+			token, err := fetchToken(ctx, ask, send)
 			if err != nil {
 				return nil, err
 			} else if token == "" {
@@ -153,6 +155,6 @@ func (d *containers) pull(repository string) exchange {
 func denied() *http.Response {
 	reply := &http.Response{StatusCode: http.StatusForbidden, Status: "403 Forbidden", Header: http.Header{"Content-Type": {"application/json"}}, Body: http.NoBody}
 	replaceBody(reply, []byte(`{"errors":[{"code":"DENIED","message":"the registry gave Firebreak no token to pull this repository; `+
-		`if it is private, the operator can bind a credential to the registry's token URL"}]}`))
+		`if it is private, the operator can bind a credential to the registry's token URL, with token_for"}]}`))
 	return reply
 }

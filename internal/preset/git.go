@@ -55,6 +55,10 @@ func (g git) judge(r Request) (*plan, event.Reason) {
 }
 
 func (g git) fetch(ctx context.Context, c *call, out Outgoing, send Sender) (*http.Response, error) {
+	if err := c.set.bodies.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer c.set.bodies.Release(1)
 	body, err := requestBody(c.guest, maxFetchRequest)
 	if err != nil {
 		return nil, err

@@ -68,6 +68,10 @@ type lfsAction struct {
 
 // lfsBatch asks where objects are. Both the question and the answer are written anew, from the fields that a download needs.
 func lfsBatch(ctx context.Context, c *call, out Outgoing, send Sender) (*http.Response, error) {
+	if err := c.set.bodies.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer c.set.bodies.Release(1)
 	body, err := checkedBatch(c.guest)
 	if err != nil {
 		return nil, err

@@ -27,6 +27,8 @@ type Outgoing struct {
 	Link bool
 	// Anonymous keeps the operator's credentials off the request, even on a route that one is bound to.
 	Anonymous bool
+	// TokenFor, if set, is the container registry that will be given the token that this request asks for.
+	TokenFor Origin
 	// Plain asks for a reply with no content encoding, so that it can be read. The Sender undoes gzip, if the header accepts that.
 	Plain bool
 	// Package, if set, is recorded once the server begins to send it.

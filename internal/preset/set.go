@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/policy"
 )
@@ -45,15 +47,19 @@ func newProtocol(r Registry) protocol {
 	}
 }
 
+const maxBodies = 4
+
 // Set is the presets of one job, with the links that they have seen. It is safe for concurrent use.
 type Set struct {
 	sites []*site
 	links *links
+	// bodies has a place for each request whose body is in memory.
+	bodies *semaphore.Weighted
 }
 
 // NewSet returns a Set that has seen no link.
 func NewSet(registries []Registry) *Set {
-	s := &Set{links: newLinks()}
+	s := &Set{links: newLinks(), bodies: semaphore.NewWeighted(maxBodies)}
 	for _, r := range registries {
 		if p := newProtocol(r); p != nil {
 			s.sites = append(s.sites, &site{r, p})
