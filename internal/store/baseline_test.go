@@ -61,8 +61,9 @@ func TestADatabaseOfTheFirstFormatIsUpgraded(t *testing.T) {
 			'{"work":{"steps":[{"name":"make","run":"make"}]},"rights":{"image":"default","egress":["a.test"]}}' FROM n`))
 	must.Do(t, db.Close())
 
-	_, err := Open(t.Context(), dir)
-	must.Fail(t, err, "start `firebreak serve` once")
+	asItIs := must.Get(Open(t.Context(), dir))
+	must.Equal(t, "jobs before the upgrade", len(must.Get(asItIs.Jobs(t.Context(), 0))), 1000)
+	must.Do(t, asItIs.Close())
 	s := must.Get(Create(t.Context(), dir))
 	defer s.Close()
 	job := must.Get(s.Baseline(t.Context(), pushedToMain("new")))

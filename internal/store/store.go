@@ -29,6 +29,8 @@ import (
 const (
 	fileName = "firebreak.db"
 	readers  = 4
+	// oldestOpened is the format from which on commands need no upgrade: later ones add only what the daemon uses.
+	oldestOpened = 1
 )
 
 //go:embed migrations/*.sql
@@ -62,7 +64,7 @@ func Create(ctx context.Context, dir string) (*Store, error) {
 	return open(ctx, dir, true)
 }
 
-// Open opens the database that a daemon of this version has made in dir.
+// Open opens the database that a daemon has made in dir.
 func Open(ctx context.Context, dir string) (*Store, error) {
 	f, err := os.OpenFile(filepath.Join(dir, fileName), os.O_RDWR, 0)
 	switch {
@@ -117,7 +119,7 @@ func (s *Store) migrate(ctx context.Context, upgrade bool) error {
 		return err
 	case current > target:
 		return fmt.Errorf("it has format %d, and this Firebreak knows up to %d; run the newer version", current, target)
-	case current < target && !upgrade:
+	case current < oldestOpened && !upgrade:
 		return errors.New("it has an older format; start `firebreak serve` once to upgrade it")
 	case !upgrade:
 		return nil
