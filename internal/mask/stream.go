@@ -2,6 +2,7 @@ package mask
 
 import (
 	"bytes"
+	"errors"
 	"io"
 )
 
@@ -52,7 +53,7 @@ func (r *Reader) Read(p []byte) (int, error) {
 	for len(r.ready) == 0 && r.err == nil && len(p) > 0 {
 		var n int
 		n, r.err = r.Source.Read(p)
-		if r.ready = r.Next(p[:n]); r.err == io.EOF {
+		if r.ready = r.Next(p[:n]); errors.Is(r.err, io.EOF) {
 			r.ready = append(r.ready, r.End()...)
 		}
 	}

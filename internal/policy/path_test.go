@@ -63,7 +63,7 @@ func TestMistakenPatternsNameTheirFix(t *testing.T) {
 
 // quirks are what servers and front ends are known to do to a path, in some order, before they look for it.
 var quirks = []func(string) string{
-	func(p string) string { return decodeLeniently(p) },
+	decodeLeniently,
 	func(p string) string { return strings.ReplaceAll(p, `\`, "/") },
 	func(p string) string { return regexp.MustCompile(`;[^/]*`).ReplaceAllString(p, "") },
 	func(p string) string { return p[:strings.IndexAny(p+"?", "?#\x00")] },

@@ -30,7 +30,7 @@ func TestA30FewRequestBodiesAreInMemoryAtOnce(t *testing.T) {
 		for range maxBodies + 1 {
 			for _, path := range []string{"/acme/lib/git-upload-pack", "/acme/lib/info/lfs/objects/batch"} {
 				r := Request{Origin: at.Origin, Method: http.MethodPost, Path: path, Header: http.Header{}, Body: stalledBody{t.Context(), begun}, Length: -1}
-				go set.Admit(r).Do(t.Context(), nil) //nolint:errcheck,bodyclose // no body is ever whole, so there is no reply
+				go set.Admit(r).Do(t.Context(), nil) //nolint:errcheck // no body is ever whole, so there is no reply
 			}
 		}
 		synctest.Wait()
