@@ -180,10 +180,13 @@ func (r *egressReader) readPreset(v yamlfile.Value, repositories *yamlfile.Value
 		return
 	case kind == preset.Git && repositories == nil:
 		v.Fail("the git preset fetches only the repositories that it names; list them in the same item, " + example)
+		return
 	case kind == preset.Git:
 		named = readSet(*repositories, preset.ParseRepository, "repositories is empty; list some, "+example)
 		if grew(&r.repositories, len(named), maxRepositories) {
 			repositories.Fail(fmt.Sprintf("a job may name %d repositories; for more, allow their host with a rule", maxRepositories))
+		}
+		if len(named) == 0 || r.repositories > maxRepositories {
 			return
 		}
 	case repositories != nil:
