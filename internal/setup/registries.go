@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"sync"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/clients"
 	"github.com/firebreak-ci/firebreak/internal/preset"
+	"github.com/firebreak-ci/firebreak/internal/rootonly"
 )
 
 // copyRegistries gives each kind that the configuration lacks the addresses that this host's clients use.
@@ -43,9 +45,14 @@ func (s *session) copyRegistries(ctx context.Context, d *draft) error {
 
 // hostRegistries prefers the settings of the person behind sudo to root's, unless that person has changed nothing.
 func hostRegistries(ctx context.Context) preset.Addresses {
-	own := clients.Own().Asker(ctx)
+	local := clients.Own()
+	person, home, underSudo := sudoer()
+	if underSudo {
+		local = rootsOwn(local)
+	}
+	own := local.Asker(ctx)
 	found := clients.Read(own)
-	if person, home, ok := sudoer(); ok {
+	if underSudo {
 		unconfigured := sync.OnceValue(func() preset.Addresses {
 			return clients.Read(person.Without("HOME=", "HOME=/nonexistent", "RUSTUP_HOME="+filepath.Join(home, ".rustup")).Asker(ctx))
 		})
@@ -58,6 +65,19 @@ func hostRegistries(ctx context.Context) preset.Addresses {
 	// Another distribution's archive, or a vendor's, would leave a Debian guest with no packages.
 	found[preset.Apt] = own.DebianSources()
 	return found
+}
+
+var addressVariable = regexp.MustCompile(`(?i)^(GOPROXY|GOSUMDB|NPM_CONFIG_REGISTRY|PIP_(EXTRA_)?INDEX_URL)=`)
+
+// rootsOwn leaves out what sudo may have kept of its user's: a home, a PATH or a variable would have root run that user's programs.
+func rootsOwn(l clients.Local) clients.Local {
+	notRoots := func(dir string) bool { return rootonly.Check(dir) != nil }
+	home := os.Getenv("HOME")
+	if notRoots(home) {
+		home = "/root"
+	}
+	addresses := slices.DeleteFunc(l.Env, func(variable string) bool { return !addressVariable.MatchString(variable) })
+	return clients.Local{Path: slices.DeleteFunc(l.Path, notRoots), Env: append(addresses, "HOME="+home)}
 }
 
 // sudoer returns the clients of whoever ran sudo. They run as that user, with nothing of root's, since that user can change them.
