@@ -36,4 +36,10 @@ func TestA19CredentialsFollowTrustAndNothingThatAForkSays(t *testing.T) {
 	expect("a tag with the default branch's name", "[usual open]")
 	push("the default branch", "refs/heads/main", maintainer)
 	expect("the default branch", "[usual deploy open]")
+
+	push("a fast-forward", "refs/heads/next", maintainer)
+	expect("a fast-forward", "[usual open]")
+	must.Get(r.repo.Git("update-ref", "refs/heads/main", "refs/heads/next"))
+	r.send("push", r.repo.PushPayload("refs/heads/main", r.base, maintainer))
+	expect("a fast-forward", "[usual deploy open]")
 }

@@ -61,7 +61,9 @@ func (p *planning) plan(ctx context.Context, r request, earlier error) error {
 		return err
 	}
 	limits := store.QueueLimits{Repository: p.config.Limits.QueuedPerRepository, Author: p.config.Limits.QueuedPerAuthor}
-	added, err := p.store.Revise(ctx, r.Commit, limits, func(current []store.Job) store.Revision { return revise(jobs, current, r.again, gate) })
+	added, err := p.store.Revise(ctx, r.Commit, limits, func(current []store.Job) store.Revision {
+		return revise(jobs, current, r.again, gate, p.config.Credentials)
+	})
 	if err != nil {
 		return inDatabase(err)
 	}

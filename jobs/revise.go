@@ -3,6 +3,7 @@ package jobs
 import (
 	"slices"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/store"
@@ -11,8 +12,8 @@ import (
 // revise compares the jobs that a commit should have with those that it has. It is pure.
 //
 // A run is known by its commit, name, trust and policy, so however many events announce it, there is one.
-func revise(planned, current []store.Job, again []string, g gate) store.Revision {
-	r := revision{current: current, again: again, Revision: store.Revision{Resolve: map[string]event.Outcome{}}}
+func revise(planned, current []store.Job, again []string, g gate, credentials config.Credentials) store.Revision {
+	r := revision{current: current, again: again, credentials: credentials, Revision: store.Revision{Resolve: map[string]event.Outcome{}}}
 	for _, job := range planned {
 		r.consider(job)
 	}
@@ -48,8 +49,9 @@ func isTrustedRun(j store.Job) bool {
 
 type revision struct {
 	store.Revision
-	current []store.Job
-	again   []string
+	current     []store.Job
+	again       []string
+	credentials config.Credentials
 }
 
 func (r *revision) find(name string, trust store.Trust) (store.Job, bool) {
@@ -85,7 +87,7 @@ func (r *revision) isNews(job, old store.Job, exists bool) bool {
 	case neverStarted(job):
 		// A failure to plan says less than any result. The latest is kept, since a re-run starts from its trigger.
 		return neverStarted(old) && old.Trigger != job.Trigger
-	case neverStarted(old):
+	case neverStarted(old) || (runs(job) && r.gainsCredential(old, job)):
 		return true
 	case old.Plan.Merge != "" && job.PullRequest != old.PullRequest && job.BaseBranch != job.DefaultBranch:
 		// A merged run serves a push as well. Nor can anyone displace it by opening a pull request against another base.
@@ -100,6 +102,11 @@ func (r *revision) isNews(job, old store.Job, exists bool) bool {
 			return slices.Contains(job.Needs, j.Name) && !j.EndedBy(event.CauseFilter)
 		})
 	}
+}
+
+// gainsCredential is true where the default branch has moved to a commit that has run as another branch's.
+func (r *revision) gainsCredential(old, job store.Job) bool {
+	return len(r.credentials.For(job.Repository, job.CredentialTrust())) > len(r.credentials.For(job.Repository, old.CredentialTrust()))
 }
 
 // neverStarted reports a job that could not be planned, or that a full queue refused.

@@ -26,6 +26,7 @@ import (
 // localFlags are shared by the commands that run a job in this process: run, and jobs replay.
 type localFlags struct {
 	report, artifacts string
+	credentials       []string
 	shell             bool
 }
 
@@ -33,6 +34,7 @@ func (f *localFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.report, "report", "", "write the result to `FILE` as JSON")
 	flags.StringVar(&f.artifacts, "artifacts", "", "save the job's artifacts in `FILE`, a tar archive")
+	flags.StringArrayVar(&f.credentials, "credential", nil, "give the job the configuration's credential `NAME`, whatever its repositories and trust (repeatable)")
 	flags.BoolVar(&f.shell, "shell-on-failure", false, "if a step fails, open a shell in the job's VM")
 }
 
@@ -135,6 +137,14 @@ func (f *localFlags) checkWork(work jobfile.Work) error {
 		return errors.New(`--artifacts: the job names none; list them under "artifacts" in the job file`)
 	}
 	return nil
+}
+
+// chosenCredentials finds a wrong name, or a secret that cannot be read, before anything is started.
+func (f *localFlags) chosenCredentials(c *config.Config) ([]string, error) {
+	if _, err := c.Credentials.Load(f.credentials); err != nil {
+		return nil, fmt.Errorf("--credential: %w", err)
+	}
+	return f.credentials, nil
 }
 
 func (f *localFlags) sayArtifacts(c *event.Collected) {

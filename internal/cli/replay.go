@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -76,7 +77,12 @@ func (f *replayFlags) prepare(ctx context.Context, id string) (local localJob, e
 	if err := errors.Join(f.checkWork(local.spec.Work), machine.CheckRoot()); err != nil {
 		return local, err
 	}
-	local.spec.Credentials = c.Credentials.For(job.Repository, job.CredentialTrust())
+	if local.spec.Credentials, err = f.chosenCredentials(c); err != nil {
+		return local, err
+	}
+	if entitled := c.Credentials.For(job.Repository, job.CredentialTrust()); len(entitled) > 0 && f.credentials == nil {
+		say("a replay gets no credentials, so that it repeats no upload; pass --credential for any of: %s", strings.Join(entitled, ", "))
+	}
 	local.spec.Variables = map[string]string{"FIREBREAK_JOB_ID": job.ID}
 	maps.Copy(local.spec.Variables, job.Plan.Variables)
 	if local.source, err = mirroredSource(ctx, c, job); err != nil {

@@ -23,7 +23,7 @@ import (
 type runFlags struct {
 	localFlags
 	dir, job, timeout, image, backend string
-	allow, resolve, credentials       []string
+	allow, resolve                    []string
 	learn                             bool
 	config                            *configFlag
 }
@@ -56,7 +56,6 @@ The exit status is the job's own, 124 after a time-out, or 125 if Firebreak fail
 	flags.StringVar(&f.job, "job", "", "the `NAME` of the job or matrix cell; with a command, the job whose size, egress and env it gets")
 	flags.StringArrayVar(&f.allow, "allow", nil, "also allow `RULE`: host, host:port, *.suffix or * (repeatable)")
 	flags.StringArrayVar(&f.resolve, "resolve", nil, "pin `NAME=ADDR` on the host's side, which permits a private address (repeatable)")
-	flags.StringArrayVar(&f.credentials, "credential", nil, "give the job the credential `NAME` from --config, whatever its repositories and trust (repeatable)")
 	flags.StringVar(&f.timeout, "timeout", "", "the time limit `D`, such as 90s or 15m")
 	flags.StringVar(&f.image, "image", "", "run on the image `NAME`, in place of the job's own")
 	flags.StringVar(&f.backend, "backend", "", "the `VMM`: auto, firecracker or qemu")
@@ -86,10 +85,9 @@ func (f *runFlags) prepare(ctx context.Context, argv []string) (localJob, error)
 	local.spec = jobfile.Spec{Work: job.Work, Variables: map[string]string{
 		"FIREBREAK_JOB": job.Name, "FIREBREAK_SHA": checkout.Commit, "FIREBREAK_BRANCH": checkout.Branch,
 	}}
-	if _, err := c.Credentials.Load(f.credentials); err != nil {
-		return localJob{}, fmt.Errorf("--credential: %w", err)
+	if local.spec.Credentials, err = f.chosenCredentials(c); err != nil {
+		return localJob{}, err
 	}
-	local.spec.Credentials = f.credentials
 	if local.spec.Rights, err = f.grant(c, job.Rights); err != nil {
 		return localJob{}, err
 	}
