@@ -96,6 +96,13 @@ func TestA10ALinkIsAddressChecked(t *testing.T) {
 	}
 }
 
+func TestA10APublicRegistrysLinkDoesNotWidenARuleForAPrivateName(t *testing.T) {
+	for rule, want := range map[string]string{"files.cdn.test GET /pub/**": "private_address", "files.cdn.test GET /blob": "200"} {
+		g := redirectingRegistry(t, "", goPreset, pinning("files.cdn.test"), inspecting(rule)).guest(true)
+		must.Equal(t, rule, g.do("GET "+g.do(moduleZip).header.Get("Location")).verdict, want)
+	}
+}
+
 func TestA13APlainRuleDoesNotWidenAPreset(t *testing.T) {
 	must.Equal(t, "beside a plain rule", newRig(t, "allowed.test", goPreset).guest(true).do("PUT https://allowed.test/a").verdict, "read_only")
 	must.Equal(t, "beside a request rule", newRig(t, "", goPreset, inspecting("allowed.test PUT")).guest(true).do("PUT https://allowed.test/a").verdict, "200")

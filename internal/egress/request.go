@@ -143,7 +143,7 @@ func (s *session) answer(ctx context.Context, r preset.Request, e *event.Request
 		return fetch.Do(ctx, func(ctx context.Context, out preset.Outgoing) (*http.Response, error) {
 			sent := s.describe(out.Request)
 			sent.Preset, sent.Link, sent.Stripped = e.Preset, out.Link, len(r.Header.Values("Authorization"))+len(r.Header.Values("Cookie")) > 0
-			if s.leadsInside(fetch.Registry.Address.Origin, out.Origin) {
+			if s.leadsInside(fetch.Registry.Address.Origin, out.Request) {
 				return nil, s.deny(sent, &refusal{reason: event.ReasonPrivate})
 			}
 			return s.send(ctx, out, sent)
@@ -157,9 +157,13 @@ func (s *session) answer(ctx context.Context, r preset.Request, e *event.Request
 	return nil, &refusal{reason: reason}
 }
 
-// leadsInside reports a link from a public registry to one of the operator's private names, for which the job has no rule.
-func (g *Gateway) leadsInside(registry, to preset.Origin) bool {
-	return g.operators(to.Host, to.Port) && !g.operators(registry.Host, registry.Port) && !g.ruled.Connect(to.Host, to.Port).Allowed()
+// leadsInside reports a link from a public registry to one of the operator's private names, where no rule of the job's allows that request.
+func (g *Gateway) leadsInside(registry preset.Origin, to preset.Request) bool {
+	if !g.operators(to.Host, to.Port) || g.operators(registry.Host, registry.Port) {
+		return false
+	}
+	_, reason := g.reachOf(to.Host, to.Port).requests.Judge(to.Method, to.Path)
+	return reason != event.ReasonRule
 }
 
 // deny records a refusal.
