@@ -88,7 +88,7 @@ const credentialJob = `jobs:
     memory: 256MiB
     disk: 64MiB
     checkout: {submodules: true}
-    egress: {allow: [git.test, other.test]}
+    egress: {allow: [{preset: git, repositories: ["https://git.test/vault/acme/lib"]}, {host: git.test, methods: [GET]}, other.test]}
     steps:
       - run: |
           cat lib/file; echo "the guest has $GIT_TOKEN"
@@ -159,7 +159,8 @@ func TestA25ACredentialReachesItsRouteAndNothingElse(t *testing.T) {
 		"the password is "+stars, "Basic ****", "off the route: [firebreak-placeholder-vault]", "off the route: []", "could not be masked in a range", "leaked "+stars)
 	searchFor(control, secret, login).inFiles(t, s.stateDir, func(string) bool { return true }).expectOnly(t, "the log and the record", control)
 	must.Lack(t, fmt.Sprint(check)+s.daemon.stderr.String(), secret, login)
-	must.Contain(t, string(must.Get(os.ReadFile(joblog.Of(s.stateDir, check.ExternalID, 1).Events()))), `"path":"/vault/reflect","verdict":"allowed"`, `"credential":"vault"`, `"masked":true`)
+	must.Contain(t, string(must.Get(os.ReadFile(joblog.Of(s.stateDir, check.ExternalID, 1).Events()))), `"path":"/vault/reflect","verdict":"allowed"`, `"credential":"vault"`, `"masked":true`,
+		`"preset":"git","credential":"vault"`)
 
 	s.expectCheck(s.open(1, "test", `curl -s -w "a fork gets %{http_code} and [$GIT_TOKEN]" https://git.test/vault/reflect`), "success", "a fork gets 401 and []")
 }
