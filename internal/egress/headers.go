@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -38,15 +39,22 @@ func endToEnd(h http.Header) http.Header {
 	return kept
 }
 
-// removeNamed deletes headers, also where they are spelled with underscores, which some servers take for hyphens.
-func removeNamed(h http.Header, names ...string) (found bool) {
-	for name := range h {
-		if slices.Contains(names, http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))) {
-			delete(h, name)
-			found = true
+// isNamed also knows a header that is spelled with underscores, which some servers take for hyphens.
+func isNamed(header string, names []string) bool {
+	return slices.Contains(names, http.CanonicalHeaderKey(strings.ReplaceAll(header, "_", "-")))
+}
+
+func hasNamed(h http.Header, names ...string) bool {
+	for header := range h {
+		if isNamed(header, names) {
+			return true
 		}
 	}
-	return found
+	return false
+}
+
+func removeNamed(h http.Header, names ...string) {
+	maps.DeleteFunc(h, func(header string, _ []string) bool { return isNamed(header, names) })
 }
 
 // headSize is about what a head takes in HTTP/1.1.

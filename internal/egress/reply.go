@@ -41,7 +41,7 @@ func (c care) prepare(h http.Header) error {
 	if c == careNone {
 		return nil
 	}
-	ranged := removeNamed(h.Clone(), rangeHeaders...)
+	ranged := hasNamed(h, rangeHeaders...)
 	if ranged && c == careStrict {
 		return &refusal{reason: event.ReasonUnmaskable}
 	}

@@ -84,7 +84,7 @@ func (x *transfer) newRequest(out preset.Outgoing) *http.Request {
 		u.Opaque = out.Path
 	}
 	r := &http.Request{Method: out.Method, URL: u, Host: u.Host, Header: http.Header{"User-Agent": nil}}
-	maps.Copy(r.Header, out.Header.Clone())
+	maps.Copy(r.Header, out.Header)
 	if out.Body != nil {
 		r.Body, r.ContentLength = io.NopCloser(&uploadBody{x, out.Body, out.Length}), out.Length
 	}

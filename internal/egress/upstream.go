@@ -46,12 +46,12 @@ func (g *Gateway) newUpstream(ctx context.Context, origin preset.Origin) *upstre
 
 // roundTrip's errors quote nothing that the server said, which could be part of a credential, and no address of the host's.
 func (u *upstream) roundTrip(r *http.Request, to preset.Origin) (*http.Response, error) {
-	forwarded := !to.TLS && u.forwards(to.Host, to.Port)
-	if forwarded {
+	forwarded := u.forwards(to.Host, to.Port)
+	if forwarded && to.TLS {
+		return nil, &refusal{reason: event.ReasonProtocol}
+	} else if forwarded {
 		r.URL.Opaque = "//" + r.URL.Host + cmp.Or(r.URL.Opaque, r.URL.EscapedPath())
 		authorize(r.Header, u.Outside.Proxy)
-	} else if u.forwards(to.Host, to.Port) {
-		return nil, &refusal{reason: event.ReasonProtocol}
 	}
 	reply, err := u.transport.RoundTrip(r)
 	switch inDial := (dialError{}); {

@@ -20,8 +20,9 @@ const lineEnds = "\r\n"
 
 // Masker knows some secrets. The zero Masker knows none.
 type Masker struct {
-	forms   [][]byte
-	longest int
+	// lower has the forms in lower case.
+	forms, lower [][]byte
+	longest      int
 }
 
 // New returns a Masker for secrets, and for the encodings that servers commonly give them. Each line of one counts as a secret.
@@ -37,6 +38,7 @@ func New(secrets ...string) (m Masker) {
 	slices.Sort(forms)
 	for _, form := range slices.Compact(forms) {
 		m.forms, m.longest = append(m.forms, []byte(form)), max(m.longest, len(form))
+		m.lower = append(m.lower, bytes.ToLower([]byte(form)))
 	}
 	return m
 }
@@ -89,5 +91,5 @@ func (m Masker) String(s string) string {
 // ContainsFold reports whether s has a secret in it, in any letter case.
 func (m Masker) ContainsFold(s string) bool {
 	lower := bytes.ToLower([]byte(s))
-	return slices.ContainsFunc(m.forms, func(form []byte) bool { return bytes.Contains(lower, bytes.ToLower(form)) })
+	return slices.ContainsFunc(m.lower, func(form []byte) bool { return bytes.Contains(lower, form) })
 }
