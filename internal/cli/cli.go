@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -135,4 +136,12 @@ func (f *configFlag) loadOrDefault() (*config.Config, error) {
 		return config.Default(), nil
 	}
 	return f.load()
+}
+
+// chooseBackend lets a --backend flag, if it was given, overrule the configuration.
+func chooseBackend(c *config.Config, flag string) (err error) {
+	if c.VM.Backend, err = config.ParseBackend(cmp.Or(flag, c.VM.Backend)); err != nil {
+		return fmt.Errorf("--backend: %w", err)
+	}
+	return nil
 }

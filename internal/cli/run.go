@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -118,8 +117,8 @@ func (f *runFlags) configure() (c *config.Config, err error) {
 	} else {
 		c.Egress.Ceiling = policy.Policy{policy.Everything}
 	}
-	if c.VM.Backend, err = config.ParseBackend(cmp.Or(f.backend, c.VM.Backend)); err != nil {
-		return nil, fmt.Errorf("--backend: %w", err)
+	if err := chooseBackend(c, f.backend); err != nil {
+		return nil, err
 	}
 	for _, pin := range f.resolve {
 		name, address, ok := strings.Cut(pin, "=")

@@ -1,17 +1,14 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
-	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/selftest"
 )
 
@@ -35,8 +32,8 @@ The exit status is 1 if a guard failed, or if an attempt could not be shown to h
 		if err != nil {
 			return err
 		}
-		if c.VM.Backend, err = config.ParseBackend(cmp.Or(backend, c.VM.Backend)); err != nil {
-			return fmt.Errorf("--backend: %w", err)
+		if err := chooseBackend(c, backend); err != nil {
+			return err
 		}
 		// A reader that goes away must not kill this process before it has cleaned up.
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)

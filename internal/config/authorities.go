@@ -59,18 +59,3 @@ func (a Authorities) PEM() string {
 	}
 	return string(bundle)
 }
-
-// Pool returns the system's authorities and these. With none of these it is nil, which crypto/tls takes for the system's.
-func (a Authorities) Pool() *x509.CertPool {
-	if len(a) == 0 {
-		return nil
-	}
-	pool, err := x509.SystemCertPool()
-	if err != nil {
-		pool = x509.NewCertPool()
-	}
-	for _, certificate := range a {
-		pool.AddCert(certificate)
-	}
-	return pool
-}

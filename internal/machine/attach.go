@@ -15,6 +15,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/units"
+	"github.com/firebreak-ci/firebreak/internal/uplink"
 	"github.com/firebreak-ci/firebreak/netns"
 	"github.com/firebreak-ci/firebreak/rootfs"
 )
@@ -67,13 +68,14 @@ func (m *Machine) startGateway(access Access, sink event.Sink) (authorities stri
 	if err := errors.Join(extraErr, proxyErr); err != nil {
 		return "", err
 	}
-	gateway.Outside.Roots, gateway.Outside.Proxy, gateway.Outside.NoProxy = extra.Pool(), proxy, c.Egress.NoProxy
+	authorities = extra.PEM()
+	gateway.Outside.Roots, gateway.Outside.Proxy, gateway.Outside.NoProxy = uplink.Roots(authorities), proxy, c.Egress.NoProxy
 
 	given := event.Access{Credentials: access.Credentials.Names()}
 	for _, r := range access.Registries {
 		given.Registries = append(given.Registries, event.Registry{Preset: string(r.Kind), URL: r.Address.String()})
 	}
-	if authorities = extra.PEM(); gateway.Inspects() {
+	if gateway.Inspects() {
 		if gateway.Authority, err = egress.NewAuthority(m.Info.ID); err != nil {
 			return "", fmt.Errorf("make the job's certificate authority: %w", err)
 		}

@@ -8,10 +8,15 @@ import (
 	"strings"
 )
 
+// newFolder returns an id that idPattern matches, and the folder that goes with it. It makes nothing.
+func (h *Host) newFolder() (id, dir string) {
+	id = strings.ToLower(rand.Text()[:16])
+	return id, filepath.Join(h.vmsDir(), id)
+}
+
 // TempDir makes a folder that is recorded as a VM's is, so that a sweep removes it if this process dies first.
 func (h *Host) TempDir() (dir string, remove func() error, err error) {
-	id := strings.ToLower(rand.Text()[:16])
-	dir = filepath.Join(h.vmsDir(), id)
+	id, dir := h.newFolder()
 	in, err := claimIntent(h.Config.VM.FirstUID, id, dir)
 	if err != nil {
 		return "", nil, err

@@ -2,13 +2,10 @@ package machine
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -100,15 +97,15 @@ func (h *Host) Boot(ctx context.Context, shape Shape) (*Machine, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, bootTimeout, fmt.Errorf("the VM did not boot within %s", units.Duration(bootTimeout)))
 	defer cancel()
 
-	id := strings.ToLower(rand.Text()[:16])
+	id, dir := h.newFolder()
 	m := &Machine{host: h, env: image.Env, toolsID: toolsID, Info: event.Machine{
 		ID: id, Backend: string(h.Backend.Name), Version: h.Backend.Version, Emulated: h.Backend.Emulated,
 		Kernel: image.Kernel.Digest, Image: image.Root.Digest, CPUs: shape.CPUs, MemoryMiB: int64(shape.Memory / units.MiB),
 	}}
-	store, limits, dir := Images(h.Config), h.Config.Limits, filepath.Join(h.vmsDir(), id)
+	store, limits := Images(h.Config), h.Config.Limits
 	spec := vm.Spec{
 		ID: id, Dir: dir, CPUs: shape.CPUs, Memory: int64(shape.Memory),
-		Kernel: store.Path(image.Kernel), Initramfs: initramfs, Image: store.Path(image.Root), Tools: tools, Scratch: filepath.Join(dir, "scratch"),
+		Kernel: store.Path(image.Kernel), Initramfs: initramfs, Image: store.Path(image.Root), Tools: tools, Scratch: h.ScratchPath(id),
 		DiskBytes: int64(limits.DiskRate), DiskOps: int64(limits.DiskOps), NetworkBytes: int64(limits.NetworkRate), Console: int64(limits.Console),
 	}
 	err = h.perform(ctx,

@@ -62,13 +62,21 @@ func (r Route) Apply(t *http.Transport) error {
 	if err != nil {
 		return err
 	}
+	t.TLSClientConfig, t.ForceAttemptHTTP2 = &tls.Config{RootCAs: Roots(extra)}, true
+	return nil
+}
+
+// Roots returns the system's authorities and those in a PEM bundle. With no bundle it is nil, which crypto/tls takes for the system's.
+func Roots(extra string) *x509.CertPool {
+	if extra == "" {
+		return nil
+	}
 	roots, err := x509.SystemCertPool()
 	if err != nil {
 		roots = x509.NewCertPool()
 	}
 	roots.AppendCertsFromPEM([]byte(extra))
-	t.TLSClientConfig, t.ForceAttemptHTTP2 = &tls.Config{RootCAs: roots}, true
-	return nil
+	return roots
 }
 
 // Transport returns a new transport with net/http's usual time limits.
