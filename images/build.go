@@ -2,6 +2,7 @@ package images
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -45,20 +46,71 @@ func (s Store) ensureDefault(ctx context.Context, progress io.Writer) (Image, er
 	err = s.withWorkDir(ctx, progress, func(work string) error {
 		// Another process may have built it while this one waited.
 		if image, err = s.use(s.manifestPath(Default)); errors.Is(err, fs.ErrNotExist) {
-			image, err = s.build(ctx, work, progress)
+			image, err = s.build(ctx, work, Image{}, CloudKernel, progress)
 		}
 		return err
 	})
 	return image, err
 }
 
-// Build makes the default image from Debian's current packages. Running VMs keep the one before. It needs root.
-func (s Store) Build(ctx context.Context, progress io.Writer) (image Image, err error) {
+// Build makes the default image from Debian's current packages, with the kind of kernel that it had.
+// Running VMs keep the one before. It needs root.
+func (s Store) Build(ctx context.Context, progress io.Writer) (Image, error) {
+	return s.BuildWith(ctx, BuildOptions{}, progress)
+}
+
+// BuildOptions are the operator's choices for the default image.
+type BuildOptions struct {
+	// Kernel, if empty, is the kind that the image has now, or else CloudKernel.
+	Kernel Kernel
+	// IfMissing keeps an image that is there, and changes only its kernel if that is of the other kind.
+	IfMissing bool
+}
+
+// BuildWith is Build with choices. It compiles the tuned kernel only if its source or configuration has changed.
+func (s Store) BuildWith(ctx context.Context, o BuildOptions, progress io.Writer) (image Image, err error) {
+	if _, err := ParseKernel(string(cmp.Or(o.Kernel, CloudKernel))); err != nil {
+		return Image{}, err
+	}
+	if o.IfMissing {
+		s.tidy()
+		if image, err := s.use(s.manifestPath(Default)); !errors.Is(err, fs.ErrNotExist) && (err != nil || o.Kernel == "" || o.Kernel == image.KernelKind()) {
+			return image, err
+		}
+	}
 	err = s.withWorkDir(ctx, progress, func(work string) error {
-		image, err = s.build(ctx, work, progress)
+		// An image whose files are damaged still says which kernel was chosen.
+		before, loadErr := s.Get(Default)
+		kind := cmp.Or(o.Kernel, before.KernelKind())
+		if o.IfMissing && loadErr == nil {
+			image, err = s.changeKernel(ctx, work, before, kind, progress)
+		} else {
+			image, err = s.build(ctx, work, before, kind, progress)
+		}
 		return err
 	})
 	return image, err
+}
+
+// changeKernel gives the stored image a kind of kernel, and keeps its root file system.
+func (s Store) changeKernel(ctx context.Context, work string, image Image, kind Kernel, progress io.Writer) (_ Image, err error) {
+	if image.KernelKind() == kind { // another process did it while this one waited
+		return image, nil
+	}
+	k, ok := s.intactKernel(image, kind)
+	if kind == TunedKernel {
+		_, _ = fmt.Fprintf(progress, "image %s: %s\n", Default, tunedStage)
+		if err = s.expectTuned(ctx, work, image); err == nil {
+			k, err = s.tunedKernel(ctx, work, image, progress)
+		}
+	} else if !ok {
+		err = errors.New("the cloud kernel is no longer stored; run this without --if-missing")
+	}
+	if err != nil {
+		return Image{}, fmt.Errorf("change the %s image's kernel: %w", Default, err)
+	}
+	image = image.switchedTo(k)
+	return image, s.setName(image)
 }
 
 func (s Store) lockPath() string { return filepath.Join(s.Dir, "lock") }
@@ -83,30 +135,45 @@ func (s Store) withWorkDir(ctx context.Context, progress io.Writer, fn func(work
 	return errors.Join(fn(work), os.RemoveAll(work))
 }
 
-func (s Store) build(ctx context.Context, work string, progress io.Writer) (Image, error) {
-	stage := func(n int, what string) { _, _ = fmt.Fprintf(progress, "image %s [%d/4]: %s\n", Default, n, what) }
+func (s Store) build(ctx context.Context, work string, before Image, kind Kernel, progress io.Writer) (_ Image, err error) {
+	done, stages := 0, 4
+	stage := func(what string) {
+		done++
+		_, _ = fmt.Fprintf(progress, "image %s [%d/%d]: %s\n", Default, done, stages, what)
+	}
 	root, disk, kernel, modules := work+"/root", work+"/root.ext4", work+"/kernel", work+"/modules.cpio"
 	image := Image{Format: manifestFormat, Name: Default, Built: time.Now().UTC().Truncate(time.Second)}
 
-	stage(1, "installing Debian "+suite+" (once, in about a minute)")
-	err := s.bootstrap(ctx, work, root, progress)
+	if kind == TunedKernel {
+		stages, err = stages+1, s.expectTuned(ctx, work, before)
+	}
 	if err == nil {
-		stage(2, "unpacking the kernel")
+		stage("installing Debian " + suite + " (once, in about a minute)")
+		err = s.bootstrap(ctx, work, root, progress)
+	}
+	if err == nil {
+		stage("unpacking the kernel")
 		image.KernelVersion, err = extractKernel(root, kernel, modules)
 	}
 	if err == nil {
-		stage(3, "writing the root file system")
+		stage("writing the root file system")
 		err = makeDisk(ctx, root, disk)
+	}
+	// A tuned kernel that is not chosen stays, so that a return to it need not compile.
+	tuned, _ := s.reusableKernel(before)
+	if err == nil && kind == TunedKernel {
+		stage(tunedStage)
+		tuned, err = s.tunedKernel(ctx, work, before, progress)
 	}
 	if err != nil {
 		return Image{}, fmt.Errorf("build the %s image: %w", Default, err)
 	}
-	stage(4, "storing it")
-	for path, blob := range map[string]*Blob{disk: &image.Root, kernel: &image.Kernel, modules: &image.Modules} {
-		if *blob, err = s.add(path); err != nil {
-			return Image{}, err
-		}
+	stage("storing it")
+	if err := s.addAll(map[string]*Blob{disk: &image.Root, kernel: &image.Kernel, modules: &image.Modules}); err != nil {
+		return Image{}, err
 	}
+	image.SpareKernel = tuned
+	image, _ = image.WithKernel(kind)
 	addresses, err := builtAddresses(work + sourcesFile)
 	if err == nil {
 		err = s.SetAddresses(image, addresses)
@@ -118,19 +185,24 @@ func (s Store) build(ctx context.Context, work string, progress io.Writer) (Imag
 }
 
 func (s Store) bootstrap(ctx context.Context, work, root string, progress io.Writer) error {
-	_, noProgram := exec.LookPath("mmdebstrap")
-	if _, noKeys := os.Stat(keyring); noProgram != nil || noKeys != nil {
-		return errors.New("it takes mmdebstrap and Debian's keys; run `apt-get install mmdebstrap debian-archive-keyring`")
-	}
 	hook := work + "/customize.sh"
 	if err := os.WriteFile(hook, customize, 0o600); err != nil {
 		return err
 	}
-	args := []string{
-		"--mode=root", "--variant=minbase", "--format=directory", "--keyring=" + keyring, "--include=" + strings.Join(packages, ","),
+	return s.mmdebstrap(ctx, work, root, progress, []string{
+		"--variant=minbase", "--include=" + strings.Join(packages, ","),
 		"--dpkgopt=path-exclude=/usr/share/man/*", "--dpkgopt=path-exclude=/usr/share/locale/*",
-		`--customize-hook=sh "$FIREBREAK_HOOK" "$1" ` + runtime.GOARCH, suite, root,
+		`--customize-hook=sh "$FIREBREAK_HOOK" "$1" ` + runtime.GOARCH,
+	}, []string{"FIREBREAK_HOOK=" + hook, "FIREBREAK_SOURCES=" + work + sourcesFile})
+}
+
+// mmdebstrap fills root from the operator's mirror, by way of the uplink.
+func (s Store) mmdebstrap(ctx context.Context, work, root string, progress io.Writer, options, variables []string) error {
+	_, noProgram := exec.LookPath("mmdebstrap")
+	if _, noKeys := os.Stat(keyring); noProgram != nil || noKeys != nil {
+		return errors.New("it takes mmdebstrap and Debian's keys; run `apt-get install mmdebstrap debian-archive-keyring`")
 	}
+	args := slices.Concat([]string{"--mode=root", "--format=directory", "--keyring=" + keyring}, options, []string{suite, root})
 	env, hide, err := s.Uplink.Environment(os.Environ(), s.Mirror)
 	if err != nil {
 		return err
@@ -144,8 +216,13 @@ func (s Store) bootstrap(ctx context.Context, work, root string, progress io.Wri
 	}
 	var log bytes.Buffer
 	cmd := exec.CommandContext(ctx, "mmdebstrap", args...)
-	cmd.Env = slices.Concat(env, []string{"FIREBREAK_HOOK=" + hook, "FIREBREAK_SOURCES=" + work + sourcesFile})
-	cmd.Stdout = io.MultiWriter(&log, &stageFilter{w: progress})
+	cmd.Env = slices.Concat(env, variables)
+	cmd.Stdout = io.MultiWriter(&log, &lineWriter{each: func(line []byte) {
+		// These announce its long stages.
+		if stage, ok := bytes.CutPrefix(line, []byte("I: ")); ok && bytes.HasSuffix(stage, []byte("...")) {
+			_, _ = fmt.Fprintf(progress, "  %s\n", stage)
+		}
+	}})
 	cmd.Stderr = cmd.Stdout
 	// In namespaces of its own, its mounts and children end with it, and it with us.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, Pdeathsig: syscall.SIGKILL, Setsid: true}
@@ -167,22 +244,20 @@ func (s Store) aptTrust(work string) ([]string, error) {
 	return []string{`--aptopt=Acquire::https::CaInfo "` + path + `"`}, os.WriteFile(path, bundle, 0o644)
 }
 
-// stageFilter passes on mmdebstrap's announcements of its long stages.
-type stageFilter struct {
-	w       io.Writer
+// lineWriter hands on whole lines, without their ends.
+type lineWriter struct {
+	each    func(line []byte)
 	partial []byte
 }
 
-func (f *stageFilter) Write(p []byte) (int, error) {
-	for f.partial = append(f.partial, p...); ; {
-		line, rest, whole := bytes.Cut(f.partial, []byte("\n"))
+func (w *lineWriter) Write(p []byte) (int, error) {
+	for w.partial = append(w.partial, p...); ; {
+		line, rest, whole := bytes.Cut(w.partial, []byte("\n"))
 		if !whole {
 			return len(p), nil
 		}
-		if stage, ok := bytes.CutPrefix(line, []byte("I: ")); ok && bytes.HasSuffix(stage, []byte("...")) {
-			_, _ = fmt.Fprintf(f.w, "  %s\n", stage)
-		}
-		f.partial = rest
+		w.each(line)
+		w.partial = rest
 	}
 }
 

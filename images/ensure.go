@@ -43,7 +43,8 @@ func (s Store) Ensure(ctx context.Context, name string, progress io.Writer) (Ima
 		return Image{}, fmt.Errorf("image %s: %w", text.Line(text.Head(name, 600)), err)
 	}
 	base, err := s.ensureDefault(ctx, progress)
-	image.Kernel, image.Modules, image.KernelVersion = base.Kernel, base.Modules, base.KernelVersion
+	image.setKernel(base.storedKernel())
+	image.SpareKernel = base.SpareKernel
 	return image, err
 }
 

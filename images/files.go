@@ -141,6 +141,16 @@ func (s Store) add(path string) (Blob, error) {
 	})
 }
 
+// addAll adds each file, and notes its blob.
+func (s Store) addAll(files map[string]*Blob) (err error) {
+	for path, blob := range files {
+		if *blob, err = s.add(path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // publish gives a file its final name, durably, and only after its contents are.
 // It is readable by all, since each VMM has a uid of its own.
 func publish(from, to string) error {

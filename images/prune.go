@@ -56,7 +56,7 @@ func (s Store) Prune() (pruned Pruned, err error) {
 		}
 		needed := map[string]bool{}
 		for _, image := range named {
-			for _, b := range image.blobs() {
+			for _, b := range image.kept() {
 				needed[s.Path(b)] = true
 			}
 			// The one that was used last is most likely the installed agent's.
@@ -91,7 +91,7 @@ func (s Store) evict(progress io.Writer) {
 		}
 		pinned, pulled := map[string]bool{}, map[string][]string{}
 		for path, image := range named {
-			for _, b := range image.blobs() {
+			for _, b := range image.kept() {
 				if image.Pulled() {
 					pulled[s.Path(b)] = append(pulled[s.Path(b)], path)
 				} else {

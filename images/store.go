@@ -55,6 +55,10 @@ type Image struct {
 	Kernel        Blob      `json:"kernel,omitzero"`
 	// Modules is a cpio archive of the modules that the agent needs to reach its devices.
 	Modules Blob `json:"modules,omitzero"`
+	// KernelRecipe is set if the kernel is the tuned one.
+	KernelRecipe Recipe `json:"kernel_recipe,omitzero"`
+	// SpareKernel is the default image's kernel of the other kind, if it has both. See WithKernel.
+	SpareKernel StoredKernel `json:"spare_kernel,omitzero"`
 	// Env is the image's own environment, as NAME=value.
 	Env    []string `json:"env,omitempty"`
 	Origin Origin   `json:"origin,omitzero"`
@@ -155,12 +159,14 @@ func readManifest(path string) (image Image, err error) {
 }
 
 // Verify reads every file of an image and compares it with its digest.
-func (s Store) Verify(image Image) error {
-	for _, b := range image.blobs() {
+func (s Store) Verify(image Image) error { return s.verify(image.Name, image.blobs()...) }
+
+func (s Store) verify(name string, blobs ...Blob) error {
+	for _, b := range blobs {
 		if got, err := digestOf(s.Path(b)); err != nil {
 			return err
 		} else if got != b {
-			return damaged(image.Name, s.Path(b)+" does not match its digest")
+			return damaged(name, s.Path(b)+" does not match its digest")
 		}
 	}
 	return nil

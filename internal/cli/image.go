@@ -24,9 +24,15 @@ import (
 )
 
 func imageCommand() *cobra.Command {
-	var asJSON, ifMissing bool
+	var asJSON bool
+	var options images.BuildOptions
 	build := &cobra.Command{Use: "build", Short: "Build the default image and kernel from Debian's current packages", Args: cobra.NoArgs}
-	build.Flags().BoolVar(&ifMissing, "if-missing", false, "keep an image that is already there")
+	build.Flags().BoolVar(&options.IfMissing, "if-missing", false, "keep an image that is already there; --kernel can still change its kernel")
+	build.Flags().Func("kernel", "the `KIND` of kernel: cloud, which is Debian's, or tuned, which is compiled here (default: as before, or cloud)",
+		func(name string) (err error) {
+			options.Kernel, err = images.ParseKernel(name)
+			return err
+		})
 	list := &cobra.Command{Use: "list", Short: "List the stored images", Args: cobra.NoArgs}
 	list.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	cmd := group("image", "Build, import, list and remove images", build, list)
@@ -41,12 +47,7 @@ func imageCommand() *cobra.Command {
 		if err := machine.CheckRoot(); err != nil {
 			return err
 		}
-		var image images.Image
-		if ifMissing {
-			image, err = machine.Images(c).Ensure(cmd.Context(), images.Default, os.Stderr)
-		} else {
-			image, err = machine.Images(c).Build(cmd.Context(), os.Stderr)
-		}
+		image, err := machine.Images(c).BuildWith(cmd.Context(), options, os.Stderr)
 		if err != nil {
 			return err
 		}
