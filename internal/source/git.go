@@ -8,8 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
-	"regexp"
 	"strings"
 
 	"github.com/firebreak-ci/firebreak/internal/text"
@@ -23,7 +23,13 @@ func tooLarge(limit units.Size) error {
 	return fmt.Errorf("%w: the limit is %s (limits.source)", ErrTooLarge, limit)
 }
 
-var commitPattern = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
+func isID(s string) bool {
+	return (len(s) == 40 || len(s) == 64) && strings.Trim(s, "0123456789abcdef") == ""
+}
+
+func isRef(s string) bool {
+	return strings.HasPrefix(s, "refs/") && !strings.ContainsAny(s, ":*\n\r\x00")
+}
 
 // inert keeps git from running a program or reaching a server that a repository's own settings name.
 var inert = []string{"-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null", "-c", "protocol.allow=never"}
@@ -33,6 +39,9 @@ func runGit(cmd *exec.Cmd, name string, stdout io.Writer, start func() error) er
 	var stderr bytes.Buffer
 	out := &errorKeeper{w: stdout}
 	cmd.Stdout, cmd.Stderr = out, &headKeeper{&stderr, 64 << 10}
+	if pipe, ok := stdout.(*os.File); ok {
+		cmd.Stdout = pipe
+	}
 	err := start()
 	switch {
 	case out.err != nil:

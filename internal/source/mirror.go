@@ -1,13 +1,13 @@
 package source
 
 import (
-	"bytes"
 	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,12 +16,12 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
-	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/osthread"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/internal/uplink"
@@ -36,6 +36,7 @@ const (
 	wholeHistory = ".history"
 	// gitMemory bounds git's heap, which a small pack of deltas could otherwise fill.
 	gitMemory = 4 * units.GiB
+	tokenUser = "x-access-token"
 )
 
 // Mirrors is a folder of bare repositories, which one process has to itself.
@@ -46,8 +47,23 @@ type Mirrors struct {
 	// Limit bounds one fetch and one pack. KeepFree is what a fetch must leave of the disk.
 	Limit, KeepFree units.Size
 	Uplink          uplink.Route
+	// Warn, if set, is told why a commit took a whole "git fetch".
+	Warn func(error)
 
-	locks sync.Map // repository id to *sync.Mutex
+	states  sync.Map // repository id to *state
+	standby standby
+	packs   sharedPacks
+
+	connect      sync.Once
+	transport    *http.Transport
+	transportErr error
+}
+
+// state is what is kept in memory of one mirror.
+type state struct {
+	fetching sync.Mutex
+	// large says that a commit was too much for smallPack.
+	large atomic.Bool
 }
 
 // MirrorsOf returns the daemon's mirrors.
@@ -58,8 +74,8 @@ func MirrorsOf(c *config.Config) *Mirrors {
 // Mirror is one repository's objects.
 type Mirror struct {
 	*Mirrors
-	dir  string
-	lock *sync.Mutex
+	*state
+	dir string
 }
 
 // Remote is where a mirror fetches from.
@@ -67,8 +83,8 @@ type Remote struct{ URL, Token string }
 
 // Of returns the mirror of the repository with this id. Ids, unlike names, are safe in a path and never change hands.
 func (ms *Mirrors) Of(repository int64) Mirror {
-	lock, _ := ms.locks.LoadOrStore(repository, &sync.Mutex{})
-	return Mirror{ms, filepath.Join(ms.Dir, strconv.FormatInt(repository, 10)+".git"), lock.(*sync.Mutex)}
+	known, _ := ms.states.LoadOrStore(repository, &state{})
+	return Mirror{ms, known.(*state), filepath.Join(ms.Dir, strconv.FormatInt(repository, 10)+".git")}
 }
 
 // ErrNoRef reports that the repository has no such branch or tag.
@@ -91,12 +107,14 @@ const (
 	Head          Slot = "head"
 )
 
+var slotRefs = []string{DefaultBranch.Ref(), Base.Ref(), Head.Ref()}
+
 // Ref returns the slot's name in the mirror.
 func (s Slot) Ref() string { return "refs/firebreak/" + string(s) }
 
 // FetchRef fetches the commit that a full ref points to, and returns its id.
 func (m Mirror) FetchRef(ctx context.Context, from Remote, ref string, into Slot) (string, error) {
-	if !strings.HasPrefix(ref, "refs/") || strings.ContainsAny(ref, ":*\n\r\x00") {
+	if !isRef(ref) {
 		return "", fmt.Errorf("%q is not a ref's name", ref)
 	}
 	commit, err := m.fetch(ctx, from, ref, into, false)
@@ -108,11 +126,25 @@ func (m Mirror) FetchRef(ctx context.Context, from Remote, ref string, into Slot
 
 // FetchCommit fetches exactly this commit, wherever the refs have moved since.
 func (m Mirror) FetchCommit(ctx context.Context, from Remote, commit string, into Slot) error {
-	return m.fetchCommit(ctx, from, commit, into, false)
+	if !isID(commit) {
+		return fmt.Errorf("%q is not a commit's id", commit)
+	}
+	m.fetching.Lock()
+	direct := m.fetchDirectly(ctx, from, commit, into)
+	m.fetching.Unlock()
+	if direct == nil || errors.Is(direct, ErrTooLarge) || errors.Is(direct, errNoRoom) {
+		return direct
+	}
+	// Git copes with more kinds of server, and its words tell best what is wrong.
+	err := m.fetchCommit(ctx, from, commit, into, false)
+	if err == nil && m.Warn != nil && !errors.Is(direct, errFirstFetch) {
+		m.Warn(direct)
+	}
+	return err
 }
 
 func (m Mirror) fetchCommit(ctx context.Context, from Remote, commit string, into Slot, deep bool) error {
-	if !commitPattern.MatchString(commit) {
+	if !isID(commit) {
 		return fmt.Errorf("%q is not a commit's id", commit)
 	}
 	got, err := m.fetch(ctx, from, commit, into, deep)
@@ -124,16 +156,15 @@ func (m Mirror) fetchCommit(ctx context.Context, from Remote, commit string, int
 
 func (m Mirror) fetch(ctx context.Context, from Remote, want string, into Slot, deep bool) (commit string, err error) {
 	ref := into.Ref()
-	m.lock.Lock()
-	defer m.lock.Unlock()
-	if err := m.prepare(ctx); err != nil {
+	m.fetching.Lock()
+	defer m.fetching.Unlock()
+	if err := m.makeFit(ctx); err != nil {
 		return "", err
 	}
-	free, err := rootfs.Free(m.dir)
+	room, err := m.room()
 	if err != nil {
 		return "", err
 	}
-	room := units.Size(free) - m.KeepFree
 	args := []string{"fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-auto-gc", "--no-write-fetch-head", "--stdin", "origin"}
 	switch {
 	case deep && m.exists("/shallow"):
@@ -142,25 +173,22 @@ func (m Mirror) fetch(ctx context.Context, from Remote, want string, into Slot, 
 	case !deep && !m.exists(wholeHistory):
 		args = append(args, "--depth=1")
 	}
-	credentials := base64.StdEncoding.EncodeToString([]byte("x-access-token:" + from.Token))
+	credentials := base64.StdEncoding.EncodeToString([]byte(tokenUser + ":" + from.Token))
 	// Names travel on stdin and the token in the environment, so neither shows in a process list.
 	fetch := call{
 		args: args,
 		settings: [][2]string{
 			{"remote.origin.url", from.URL}, {"http.extraHeader", "Authorization: Basic " + credentials},
-			{"http.followRedirects", "false"}, {"http.lowSpeedLimit", "1000"}, {"http.lowSpeedTime", "60"},
+			{"http.followRedirects", "false"}, {"http.lowSpeedLimit", fmt.Sprint(leastRate)}, {"http.lowSpeedTime", fmt.Sprint(stallTime.Seconds())},
 			{"protocol.https.allow", "always"}, {"protocol.http.allow", "always"},
 			{"fetch.unpackLimit", "1"}, // one pack file, which the limit on file size then bounds
 		},
-		stdin: "+" + want + ":" + ref + "\n", maxFile: max(min(m.Limit, room), 1),
+		stdin: "+" + want + ":" + ref + "\n", maxFile: m.maxFile(room),
 	}
 	if err := m.gitAbroad(ctx, fetch, from.URL); err != nil {
-		switch largest := m.removeLeftovers(); {
-		case largest >= m.Limit:
-			return "", tooLarge(m.Limit)
-		case largest >= room:
-			return "", fmt.Errorf("the host's disk has no room for the source above limits.free_disk: %w", err)
-		case tokenRefused.MatchString(err.Error()):
+		if full := m.outOfRoom(room, err); full != nil {
+			return "", full
+		} else if tokenRefused.MatchString(err.Error()) {
 			return "", fmt.Errorf("%w: %w", ErrTokenRefused, err)
 		}
 		return "", err
@@ -168,6 +196,28 @@ func (m Mirror) fetch(ctx context.Context, from Remote, want string, into Slot, 
 	var out strings.Builder
 	err = m.git(ctx, call{args: []string{"rev-parse", "--verify", ref + "^{commit}"}}, &out)
 	return strings.TrimSpace(out.String()), err
+}
+
+// room returns what a fetch may take of the disk.
+func (m Mirror) room() (units.Size, error) {
+	free, err := rootfs.Free(m.dir)
+	return units.Size(free) - m.KeepFree, err
+}
+
+func (m Mirror) maxFile(room units.Size) units.Size { return max(min(m.Limit, room), 1) }
+
+var errNoRoom = errors.New("the host's disk has no room for the source above limits.free_disk")
+
+// outOfRoom clears up after a fetch that failed, and returns an error if its size was the cause.
+func (m Mirror) outOfRoom(room units.Size, failure error) error {
+	switch largest := m.removeLeftovers(); {
+	case largest >= m.Limit:
+		return tooLarge(m.Limit)
+	case largest >= room:
+		return fmt.Errorf("%w: %w", errNoRoom, failure)
+	default:
+		return nil
+	}
 }
 
 // FetchHistory fetches the whole history of the default branch's tip, and then of other commits.
@@ -195,9 +245,12 @@ func (m Mirror) exists(suffix string) bool {
 	return err == nil
 }
 
-func (m Mirror) prepare(ctx context.Context) error {
-	m.removeLeftovers()
-	if m.exists("/objects/pack") {
+// makeFit readies the mirror for "git fetch".
+func (m Mirror) makeFit(ctx context.Context) error {
+	// A git that waits for a pack has made its file already, which would pass for a leftover.
+	exists := m.exists("/objects/pack")
+	m.standby.dismiss(func(p *process) bool { return p.dir == m.dir && (p.role == indexing || !exists) })
+	if m.removeLeftovers(); exists {
 		return nil
 	}
 	err := os.MkdirAll(m.dir, 0o700)
@@ -229,32 +282,13 @@ func (m Mirror) removeLeftovers() (largest units.Size) {
 	return largest
 }
 
-// Files reads files at the root of a commit.
-func (m Mirror) Files(ctx context.Context, commit string) jobfile.Reader {
-	return func(name string, limit units.Size) ([]byte, error) {
-		var entry, content bytes.Buffer
-		if err := m.git(ctx, call{args: []string{"ls-tree", commit, "--", name}}, &headKeeper{&entry, 1024}); err != nil {
-			return nil, err
-		}
-		fields := strings.Fields(entry.String()) // mode, type, id, name
-		if len(fields) < 3 {
-			return nil, fs.ErrNotExist
-		} else if !strings.HasPrefix(fields[0], "100") {
-			return nil, jobfile.ErrNotRegular
-		}
-		out := io.MultiWriter(&headKeeper{&content, int(limit)}, &limitWriter{w: io.Discard, limit: limit})
-		if err := m.git(ctx, call{args: []string{"cat-file", "blob", fields[2]}}, out); err != nil && !errors.Is(err, ErrTooLarge) {
-			return nil, err
-		}
-		return content.Bytes(), nil
-	}
-}
-
 type call struct {
 	args     []string
 	settings [][2]string
 	stdin    string
-	maxFile  units.Size
+	// input, if set, takes the place of stdin.
+	input   *os.File
+	maxFile units.Size
 	// env, if set, takes the place of what git inherits.
 	env   []string
 	files []*os.File
@@ -267,6 +301,9 @@ func (m Mirror) git(ctx context.Context, c call, stdout io.Writer) error {
 	}
 	cmd := exec.CommandContext(ctx, "prlimit", slices.Concat(limits, []string{"nice", "-n15", "git"}, inert, c.args)...)
 	cmd.Dir, cmd.Stdin = m.dir, strings.NewReader(c.stdin)
+	if c.input != nil {
+		cmd.Stdin = c.input
+	}
 	cmd.Env = []string{
 		"GIT_DIR=.", "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=/dev/null", "GIT_TERMINAL_PROMPT=0", "GIT_NO_REPLACE_OBJECTS=1",
 		"GIT_CONFIG_COUNT=" + strconv.Itoa(len(c.settings)),

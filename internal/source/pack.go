@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
 const (
@@ -39,15 +40,61 @@ func WantOf(commit string, spec jobfile.Spec) Want {
 // Pack writes the objects that are wanted, and nothing else that the mirror holds.
 // For a merge or a depth, the mirror must have the whole history of each commit.
 func (m Mirror) Pack(ctx context.Context, want Want, w io.Writer) error {
+	w = &limitWriter{w: w, limit: m.Limit}
+	if !m.standby.isKeeping() {
+		return m.makePack(ctx, want, w)
+	}
+	return m.packs.write(ctx, m.dir, want, w, func(w io.Writer) error { return m.makePack(ctx, want, w) })
+}
+
+func (m Mirror) makePack(ctx context.Context, want Want, w io.Writer) error {
+	alone := want.Merge == "" && (want.Depth == 0 || want.Depth == 1) && isID(want.Commit)
+	if alone && !m.large.Load() {
+		var pack []byte
+		err := m.read(ctx, func(r *reader) (err error) {
+			pack, err = r.smallPack(want.Commit)
+			return err
+		})
+		if err == nil {
+			_, err = w.Write(pack)
+			return err
+		}
+		m.large.Store(errors.Is(err, errOverBudget))
+	}
 	git := history(func(stdin string, stdout io.Writer, args ...string) error {
+		if alone { // a git that has been waiting may have an old idea of where histories end
+			return m.packAlone(ctx, stdin, stdout)
+		}
 		return m.git(ctx, call{args: args, stdin: stdin}, stdout)
 	})
-	return git.pack(want, &limitWriter{w: w, limit: m.Limit})
+	return git.pack(want, w)
 }
+
+func (m Mirror) packAlone(ctx context.Context, revisions string, w io.Writer) error {
+	git, err := m.take(packing, 0)
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, git.kill)()
+	_, _ = io.WriteString(git.in, revisions) // if this fails, git says why
+	_ = git.in.Close()
+	size, err := io.Copy(w, git.out)
+	if err != nil {
+		_ = git.stop()
+		return err
+	}
+	// One large commit must not slow down a small repository for good.
+	if units.Size(size) < readBudget/32 {
+		m.large.Store(false)
+	}
+	return git.wait()
+}
+
+var packObjects = []string{"pack-objects", "--quiet", "--revs", "--stdout", "--delta-base-offset"}
 
 // Has reports whether the mirror holds a commit.
 func (m Mirror) Has(ctx context.Context, commit string) bool {
-	return commitPattern.MatchString(commit) && m.git(ctx, call{args: []string{"cat-file", "-e", commit + "^{commit}"}}, io.Discard) == nil
+	return isID(commit) && m.git(ctx, call{args: []string{"cat-file", "-e", commit + "^{commit}"}}, io.Discard) == nil
 }
 
 // history runs git in one repository.
@@ -63,7 +110,7 @@ func (git history) pack(want Want, w io.Writer) error {
 		tips = append(tips, want.Merge)
 	}
 	for _, tip := range tips {
-		if !commitPattern.MatchString(tip) {
+		if !isID(tip) {
 			return fmt.Errorf("%q is not a commit's id", tip)
 		}
 	}
@@ -71,7 +118,7 @@ func (git history) pack(want Want, w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	return git(revisions, w, "pack-objects", "--quiet", "--revs", "--stdout", "--delta-base-offset")
+	return git(revisions, w, packObjects...)
 }
 
 // revisions returns the input for "git pack-objects".
