@@ -36,16 +36,28 @@ func (s *Store) Cancel(ctx context.Context, id string) error {
 // MoveHead records the commit that a pull request or a ref wants jobs for, which may be none. The
 // unfinished jobs of the one before are cancelled, unless another pull request or ref still wants them.
 func (s *Store) MoveHead(ctx context.Context, subject string, to Trigger, why string) error {
-	return s.change(ctx, func(tx *sql.Tx) error {
-		before, err := query(ctx, tx, column[string], `DELETE FROM heads WHERE repository_id = ? AND subject = ? RETURNING head_sha`, to.RepositoryID, subject)
-		if err == nil && to.HeadSHA != "" {
-			_, err = tx.ExecContext(ctx, `INSERT INTO heads VALUES (?, ?, ?, ?)`, to.RepositoryID, subject, to.HeadSHA, asJSON(&to))
-		}
-		if err != nil || len(before) == 0 {
-			return err
-		}
-		return s.cancelUnwanted(ctx, tx, Commit{to.RepositoryID, before[0]}, why)
-	})
+	return s.change(ctx, func(tx *sql.Tx) error { return s.moveHead(ctx, tx, Move{subject, to, why}) })
+}
+
+// Move is what MoveHead takes. One without a subject does nothing.
+type Move struct {
+	Subject string
+	To      Trigger
+	Why     string
+}
+
+func (s *Store) moveHead(ctx context.Context, tx *sql.Tx, m Move) error {
+	if m.Subject == "" {
+		return nil
+	}
+	before, err := query(ctx, tx, column[string], `DELETE FROM heads WHERE repository_id = ? AND subject = ? RETURNING head_sha`, m.To.RepositoryID, m.Subject)
+	if err == nil && m.To.HeadSHA != "" {
+		_, err = tx.ExecContext(ctx, `INSERT INTO heads VALUES (?, ?, ?, ?)`, m.To.RepositoryID, m.Subject, m.To.HeadSHA, asJSON(&m.To))
+	}
+	if err != nil || len(before) == 0 {
+		return err
+	}
+	return s.cancelUnwanted(ctx, tx, Commit{m.To.RepositoryID, before[0]}, m.Why)
 }
 
 // Heads returns the latest trigger of each pull request and ref that is at a commit.

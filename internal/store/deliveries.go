@@ -105,25 +105,24 @@ func (s *Store) commitGroup(ctx context.Context) {
 	for _, a := range group {
 		a.isNew, a.err = a.isNew && err == nil, err
 		close(a.done)
+		if a.isNew && a.handling == Plan {
+			wakeUp(s.taskAdded)
+		}
 	}
 	s.checkpoint(ctx, len(group))
 }
 
-func (s *Store) insertArrivals(ctx context.Context, tx *sql.Tx, group []*arrival) error {
+func (s *Store) insertArrivals(ctx context.Context, tx *sql.Tx, group []*arrival) (err error) {
 	// One that was only noted counts as new when it comes again and is wanted: the operator has added its repository.
-	insert, err := tx.PrepareContext(ctx, `
+	const insert = `
 		INSERT INTO deliveries (guid, event, digest, size, payload, received_at) VALUES (?, ?, ?, ?, ?, ?)
 		ON CONFLICT DO UPDATE SET payload = excluded.payload, received_at = excluded.received_at
 			WHERE payload IS NULL AND excluded.payload IS NOT NULL
-		RETURNING id`)
-	if err != nil {
-		return err
-	}
-	defer insert.Close()
+		RETURNING id`
 	var tasks []river.InsertManyParams
 	for _, a := range group {
 		var id int64
-		err := insert.QueryRowContext(ctx, a.GUID, a.Event, a.digest, len(a.Payload), a.packed, s.now().UnixMilli()).Scan(&id)
+		err := tx.QueryRowContext(ctx, insert, a.GUID, a.Event, a.digest, len(a.Payload), a.packed, s.now().UnixMilli()).Scan(&id)
 		if err != nil && !errors.Is(err, sql.ErrNoRows) {
 			return err
 		}

@@ -28,7 +28,8 @@ var ErrStale = errors.New("the lease on the job is no longer held")
 
 // Claim leases a job that is ready to start, and otherwise returns ErrNoJob.
 func (s *Store) Claim(ctx context.Context, id string) (job Job, err error) {
-	err = s.change(ctx, func(tx *sql.Tx) error {
+	defer wakeUp(s.outboxChanged) // but not the queue, whose receiver is the caller
+	err = s.inTx(ctx, func(tx *sql.Tx) error {
 		now := s.now()
 		job, err = scanJob(tx.QueryRowContext(ctx, `
 			UPDATE jobs SET state = 'running', waits_for = '', attempt = attempt + 1, lease_expires_at = ?, started_at = ?

@@ -23,7 +23,17 @@ type QueueLimits struct{ Repository, Author int }
 
 // Revise shows revise a commit's current jobs, and makes the change that it returns. It returns the jobs that were added.
 func (s *Store) Revise(ctx context.Context, c Commit, limits QueueLimits, revise func(current []Job) Revision) (added []Job, err error) {
+	return s.MoveAndRevise(ctx, Move{To: Trigger{Commit: c}}, limits, revise)
+}
+
+// MoveAndRevise is MoveHead and then Revise of the new head, in one commit. In
+// that order the older commit's jobs have left the queue when the new ones are counted against its limits.
+func (s *Store) MoveAndRevise(ctx context.Context, m Move, limits QueueLimits, revise func(current []Job) Revision) (added []Job, err error) {
+	c := m.To.Commit
 	err = s.change(ctx, func(tx *sql.Tx) error {
+		if err := s.moveHead(ctx, tx, m); err != nil {
+			return err
+		}
 		current, err := currentJobs(ctx, tx, c)
 		if err != nil {
 			return err

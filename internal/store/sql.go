@@ -82,11 +82,7 @@ func (s *Store) change(ctx context.Context, fn func(*sql.Tx) error) error {
 	if err := s.inTx(ctx, fn); err != nil {
 		return err
 	}
-	for _, waiting := range []chan struct{}{s.queueChanged, s.outboxChanged} {
-		select {
-		case waiting <- struct{}{}:
-		default:
-		}
-	}
+	wakeUp(s.queueChanged)
+	wakeUp(s.outboxChanged)
 	return nil
 }

@@ -23,7 +23,6 @@ import (
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver/riversqlite"
 	"github.com/riverqueue/river/rivermigrate"
-	_ "modernc.org/sqlite" // the driver
 )
 
 const (
@@ -42,8 +41,10 @@ type Store struct {
 	db, reader *sql.DB
 	tasks      *river.Client[*sql.Tx]
 	now        func() time.Time
+	// taskPoll is how soon a task begins that has only become due, or that another process has added.
+	taskPoll time.Duration
 
-	queueChanged, outboxChanged chan struct{}
+	taskAdded, queueChanged, outboxChanged chan struct{}
 
 	arrivalsMu sync.Mutex
 	arrivals   []*arrival
@@ -82,11 +83,11 @@ func open(ctx context.Context, dir string, upgrade bool) (*Store, error) {
 		"_txlock": {"immediate"},
 		"_pragma": {"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)", "foreign_keys(ON)", "wal_autocheckpoint(8000)", "journal_size_limit(67108864)"},
 	}.Encode()}
-	db, err := sql.Open("sqlite", dsn.String())
+	db, err := openDB(dsn.String())
 	if err != nil {
 		return nil, err
 	}
-	reader, err := sql.Open("sqlite", dsn.String()+"&_pragma=query_only(ON)")
+	reader, err := openDB(dsn.String() + "&_pragma=query_only(ON)")
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
@@ -95,11 +96,11 @@ func open(ctx context.Context, dir string, upgrade bool) (*Store, error) {
 	// SQLite has one writer. Waiting for a connection is fairer than retrying a lock.
 	db.SetMaxOpenConns(1)
 	s := &Store{
-		db: db, reader: reader, now: time.Now,
-		queueChanged: make(chan struct{}, 1), outboxChanged: make(chan struct{}, 1),
+		db: db, reader: reader, now: time.Now, taskPoll: 250 * time.Millisecond,
+		taskAdded: make(chan struct{}, 1), queueChanged: make(chan struct{}, 1), outboxChanged: make(chan struct{}, 1),
 	}
 	if err = s.migrate(ctx, upgrade); err == nil {
-		s.tasks, err = river.NewClient(riversqlite.New(db), &river.Config{Logger: slog.New(slog.DiscardHandler)})
+		s.tasks, err = river.NewClient[*sql.Tx](s.riverDriver(), &river.Config{Logger: slog.New(slog.DiscardHandler)})
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("open %s: %w", dsn.Path, err), s.Close())

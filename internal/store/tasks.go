@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/riverqueue/river"
-	"github.com/riverqueue/river/riverdriver/riversqlite"
 	"github.com/riverqueue/river/rivertype"
 )
 
@@ -62,6 +61,7 @@ func (CommandTask) InsertOpts() river.InsertOpts { return PlanTask{}.InsertOpts(
 // Command leaves a command for the daemon.
 func (s *Store) Command(ctx context.Context, verb Verb, job string) error {
 	_, err := s.tasks.Insert(ctx, CommandTask{rand.Text(), verb, job}, nil)
+	wakeUp(s.taskAdded)
 	return err
 }
 
@@ -85,13 +85,17 @@ func (s *Store) StartTasks(ctx context.Context, workers *river.Workers, log *slo
 	if err != nil {
 		return nil, err
 	}
-	client, err := river.NewClient[*sql.Tx](riversqlite.New(s.db), &river.Config{
+	client, err := river.NewClient[*sql.Tx](s.riverDriver(), &river.Config{
 		Workers: workers, Logger: log, RetryPolicy: backoff{},
 		Queues:        map[string]river.QueueConfig{planQueue: {MaxWorkers: planners}},
-		FetchCooldown: 10 * time.Millisecond, FetchPollInterval: 250 * time.Millisecond, JobTimeout: 30 * time.Minute,
+		FetchCooldown: 10 * time.Millisecond, FetchPollInterval: s.taskPoll, JobTimeout: 30 * time.Minute,
+		// River's notes of which task has begun and ended are repeatable. What the task itself writes is not.
+		Middleware: []rivertype.Middleware{river.WorkerMiddlewareFunc(func(ctx context.Context, _ *rivertype.JobRow, work func(context.Context) error) error {
+			return work(repeatable(ctx, false))
+		})},
 	})
 	if err == nil {
-		err = client.Start(context.WithoutCancel(ctx))
+		err = client.Start(repeatable(context.WithoutCancel(ctx), true))
 	}
 	if err != nil {
 		return nil, err
