@@ -2,15 +2,16 @@ package fakegithub
 
 import (
 	"bytes"
+	"compress/gzip"
 	"context"
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/cgi"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -106,17 +107,45 @@ func (s *Server) serveGit(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "git needs the user x-access-token, and a token that can read this repository", http.StatusUnauthorized)
 		return
 	}
+	if err := s.uploadPack(w, r); err != nil {
+		http.Error(w, "cannot run git: "+err.Error(), http.StatusInternalServerError)
+	}
+}
+
+// uploadPack is the smart HTTP protocol. "git http-backend" would start two more programs for each request, on the CPUs that are being measured.
+func (s *Server) uploadPack(w http.ResponseWriter, r *http.Request) (err error) {
+	body, protocol := io.Reader(r.Body), r.Header.Get("Git-Protocol")
+	if r.Header.Get("Content-Encoding") == "gzip" {
+		if body, err = gzip.NewReader(body); err != nil {
+			return err
+		}
+	}
+	request, err := io.ReadAll(body)
+	if err != nil {
+		return err
+	}
+	args, kind, preface := []string{"upload-pack", "--stateless-rpc", "--strict"}, "result", ""
+	if r.Method == http.MethodGet {
+		if args, kind = append(args, "--advertise-refs"), "advertisement"; protocol != "version=2" {
+			preface = "001e# service=git-upload-pack\n0000"
+		}
+	} else if r.Header.Get("Content-Type") != "application/x-git-upload-pack-request" {
+		http.Error(w, "that is no request of git's", http.StatusUnsupportedMediaType)
+		return nil
+	}
+	cmd := exec.CommandContext(r.Context(), "git", append(args, filepath.Join(s.dir, r.PathValue("owner"), r.PathValue("repo")))...)
+	cmd.Env, cmd.Stdin = []string{"GIT_CONFIG_NOSYSTEM=1", "GIT_PROTOCOL=" + protocol, "PATH=" + os.Getenv("PATH")}, bytes.NewReader(request)
+	reply, err := cmd.StdoutPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		return err
+	}
 	// GitHub does its work on its own CPUs, so the stand-in takes only what the daemon leaves.
-	nice, err := exec.LookPath("nice")
-	body, readErr := io.ReadAll(r.Body)
-	if err != nil || readErr != nil {
-		http.Error(w, "cannot run git", http.StatusInternalServerError)
-		return
-	}
-	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil // CGI takes no chunks
-	backend := cgi.Handler{
-		Path: nice, Args: []string{"-n15", "git", "http-backend"}, Stderr: io.Discard,
-		Env: []string{"GIT_PROJECT_ROOT=" + s.dir, "GIT_HTTP_EXPORT_ALL=1", "GIT_CONFIG_NOSYSTEM=1"},
-	}
-	backend.ServeHTTP(w, r)
+	_ = syscall.Setpriority(syscall.PRIO_PROCESS, cmd.Process.Pid, 15)
+	w.Header().Set("Content-Type", "application/x-git-upload-pack-"+kind)
+	_, _ = io.Copy(w, io.MultiReader(strings.NewReader(preface), reply))
+	_, _ = reply.Close(), cmd.Wait() // git has put any error into its reply
+	return nil
 }
