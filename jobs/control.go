@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
-	"slices"
 	"sync"
 	"time"
 
@@ -25,10 +25,12 @@ const (
 	claimPause = 20 * time.Millisecond
 )
 
+var errNoRoom = fmt.Errorf("%w that fits", store.ErrNoJob)
+
 // control is all that a worker can ask. Every call but claim returns
 // store.ErrStale, and does nothing, for a lease that is no longer held.
 type control interface {
-	// claim leases the job whose turn it is, if that fits. Otherwise, after a short wait, it returns store.ErrNoJob.
+	// claim leases the job whose turn it is, if that fits. Otherwise, after a wait that ctx can cut short, it returns store.ErrNoJob.
 	claim(ctx context.Context, free room) (assignment, error)
 	renew(ctx context.Context, l store.Lease) (cancel bool, err error)
 	// source writes a git pack of the job's commit.
@@ -53,6 +55,8 @@ type attempt struct {
 	record *joblog.Writer
 	// posted is when the Check was last told to show progress.
 	posted time.Time
+	// began says that the first step has, and owed that the Check has yet to be told.
+	began, owed bool
 	// outcome is set once the record is closed. A worker that calls finish again cannot change it.
 	outcome *event.Outcome
 }
@@ -60,11 +64,14 @@ type attempt struct {
 func (s *Service) claim(ctx context.Context, free room) (assignment, error) {
 	// A claim that is under way is not abandoned: its job would wait out a whole lease.
 	job, err := s.claimNext(context.WithoutCancel(ctx), free)
-	if errors.Is(err, store.ErrNoJob) && sleep(ctx, claimPause) {
+	if err != nil {
+		s.rush.end(unclaimed)
+	}
+	if errors.Is(err, store.ErrNoJob) && (!errors.Is(err, errNoRoom) || sleep(ctx, claimPause)) {
 		select {
 		case <-s.store.QueueChanged():
 		case <-ctx.Done():
-		case <-time.After(claimWait):
+		case <-time.After(s.claimWait):
 		}
 	}
 	if err != nil {
@@ -90,11 +97,14 @@ func (s *Service) claimNext(ctx context.Context, free room) (job store.Job, err 
 		if want != next.WaitsFor {
 			err = s.store.SetWant(ctx, next.ID, want)
 		}
-		return job, cmp.Or(err, store.ErrNoJob)
+		return job, cmp.Or(err, errNoRoom)
 	}
+	s.rush.begin(unclaimed) // the claim wakes the outbox
 	if job, err = s.store.Claim(ctx, next.ID); err == nil {
 		s.turns.took(next.Lane)
-		s.attempts.Store(store.Lease{Job: job.ID, Attempt: job.Attempt}, &attempt{job: job})
+		lease := store.Lease{Job: job.ID, Attempt: job.Attempt}
+		s.attempts.Store(lease, &attempt{job: job})
+		s.rush.begin(lease)
 	}
 	return job, err
 }
@@ -107,6 +117,15 @@ func (s *Service) attempt(l store.Lease) (*attempt, error) {
 }
 
 func (s *Service) renew(ctx context.Context, l store.Lease) (bool, error) {
+	if a, err := s.attempt(l); err == nil {
+		a.mu.Lock()
+		owed := a.owed && a.outcome == nil
+		a.owed = false
+		a.mu.Unlock()
+		if owed {
+			s.postProgress(ctx, l)
+		}
+	}
 	return s.store.Renew(ctx, l)
 }
 
@@ -125,19 +144,34 @@ func (s *Service) events(ctx context.Context, l store.Lease, events ...event.Eve
 	}
 	a.mu.Lock()
 	err = s.record(a, events...)
-	news := slices.ContainsFunc(events, func(e event.Event) bool {
-		return e.StepStarted != nil || (e.Output != nil && time.Since(a.posted) > outputRounds*s.progressEvery)
-	})
-	if news {
-		a.posted = time.Now()
-	}
-	a.mu.Unlock()
-	if err == nil && news {
-		if err := s.store.PostProgress(ctx, l.Job, s.progressEvery); err != nil {
-			s.log.WithField("job", l.Job).WithError(err).Warn("the Check will not show this progress")
+	var news, underWay bool
+	for _, e := range events {
+		switch {
+		case e.StepStarted != nil && !a.began:
+			// The step has not been sent yet. Its first sign of life, or the next renewal, tells the Check.
+			a.began, a.owed = true, true
+		case e.StepStarted != nil, e.Output != nil, e.StepFinished != nil:
+			underWay = true
+			news = news || a.owed || e.StepStarted != nil || (e.Output != nil && time.Since(a.posted) > outputRounds*s.progressEvery)
 		}
 	}
+	if news {
+		a.posted, a.owed = time.Now(), false
+	}
+	a.mu.Unlock()
+	if underWay {
+		s.rush.end(l)
+	}
+	if err == nil && news {
+		s.postProgress(ctx, l)
+	}
 	return err
+}
+
+func (s *Service) postProgress(ctx context.Context, l store.Lease) {
+	if err := s.store.PostProgress(ctx, l.Job, s.progressEvery); err != nil {
+		s.log.WithField("job", l.Job).WithError(err).Warn("the Check will not show this progress")
+	}
 }
 
 // record runs under the attempt's lock.
@@ -161,6 +195,7 @@ func (s *Service) finish(ctx context.Context, l store.Lease, outcome event.Outco
 	if err != nil {
 		return err
 	}
+	s.rush.end(l)
 	outcome = s.seal(a, outcome)
 	s.findAnnotations(ctx, a.job)
 	s.findNews(ctx, a.job)

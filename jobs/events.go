@@ -89,6 +89,7 @@ func (p *planning) push(ctx context.Context, e webhook.Event) (err error) {
 	}
 	code, err := p.openSource(ctx, r.Trigger)
 	if err == nil {
+		code.listed = code.Tips(ctx, code.remote, r.ref)
 		err = code.confirm(ctx, r.ref, "")
 	}
 	if errors.Is(err, errOvertaken) {
@@ -137,13 +138,9 @@ func (p *planning) overtaken() error {
 
 // release says that a request's subject wants no commit's jobs any more.
 func (p *planning) release(ctx context.Context, r request, why string) error {
-	r.HeadSHA = ""
-	return p.moveHead(ctx, r, why)
-}
-
-func (p *planning) moveHead(ctx context.Context, r request, why string) error {
 	if r.subject == "" {
 		return nil
 	}
+	r.HeadSHA = ""
 	return inDatabase(p.store.MoveHead(ctx, r.subject, r.Trigger, why))
 }

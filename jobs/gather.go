@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"slices"
 
@@ -58,8 +59,8 @@ type code struct {
 	source.Mirror
 	remote source.Remote
 	limits jobfile.Limits
-	// tips has the refs that this plan has fetched already.
-	tips map[string]string
+	// tips has the refs that this plan has fetched already, and listed those whose commits it has only been told.
+	tips, listed map[string]string
 }
 
 func (p *planning) openSource(ctx context.Context, t store.Trigger) (c code, err error) {
@@ -70,23 +71,59 @@ func (p *planning) openSource(ctx context.Context, t store.Trigger) (c code, err
 
 // tip fetches a ref once, as the default branch is often the base, or the ref that was pushed.
 func (c code) tip(ctx context.Context, ref string, into source.Slot) (commit string, err error) {
-	if commit = c.tips[ref]; commit == "" {
-		if commit, err = c.FetchRef(ctx, c.remote, ref, into); err == nil {
-			c.tips[ref] = commit
-		}
+	if commit = c.tips[ref]; commit != "" {
+		return commit, nil
+	}
+	switch listed, ok := c.listed[ref]; {
+	case !ok:
+		commit, err = c.FetchRef(ctx, c.remote, ref, into)
+	case listed == "":
+		err = fmt.Errorf("%s: %w", ref, source.ErrNoRef)
+	default:
+		commit, err = listed, c.FetchCommit(ctx, c.remote, listed, into)
+	}
+	if err == nil {
+		c.tips[ref] = commit
 	}
 	return commit, err
 }
 
-// confirm fetches a ref, and returns errOvertaken unless it is at commit. A ref that is gone is at "".
-func (c code) confirm(ctx context.Context, ref, commit string) error {
-	tip, err := c.tip(ctx, ref, source.Head)
+// confirm returns errOvertaken unless a ref is at commit. A ref that is gone is at "".
+func (c code) confirm(ctx context.Context, ref, commit string) (err error) {
+	tip, ok := c.listed[ref]
+	if !ok {
+		tip, err = c.tip(ctx, ref, source.Head)
+	}
 	if err != nil && !errors.Is(err, source.ErrNoRef) {
 		return err
 	} else if tip != commit {
 		return errOvertaken
 	}
 	return nil
+}
+
+// fetchWithTips fetches a request's commit, and meanwhile asks where the refs are that its plan can need.
+// The commit is of no use if its ref has moved on, and then the answer is errOvertaken.
+func (c *code) fetchWithTips(ctx context.Context, r request) error {
+	refs := []string{branchPrefix + r.DefaultBranch}
+	if r.ref != "" {
+		refs = append(refs, r.ref)
+	} else if r.Event == jobfile.PullRequest {
+		refs = append(refs, branchPrefix+r.BaseBranch)
+	}
+	fetching, stop := context.WithCancel(ctx)
+	defer stop()
+	fetched := make(chan error)
+	go func() { fetched <- c.FetchCommit(fetching, c.remote, r.HeadSHA, source.Head) }()
+	c.listed = c.Tips(ctx, c.remote, slices.Compact(refs)...)
+	if r.ref != "" {
+		if err := c.confirm(ctx, r.ref, r.HeadSHA); err != nil {
+			stop()
+			<-fetched
+			return err
+		}
+	}
+	return <-fetched
 }
 
 func (c code) read(ctx context.Context, commit string) (file commitFile, err error) {
@@ -107,19 +144,19 @@ func (p *planning) gather(ctx context.Context, r request) (f facts, err error) {
 	if f.approvals, err = p.store.Approvals(ctx, r.Commit); err != nil {
 		return f, inDatabase(err)
 	}
+	var headErr error
 	c, err := p.openSource(ctx, r.Trigger)
 	if err == nil {
-		err = p.readDefaultBranch(ctx, c, r.Trigger)
+		// Even a commit that cannot be had needs the default branch's job file, for the names of its Checks.
+		headErr = c.fetchWithTips(ctx, r)
+		if isTip := c.listed[branchPrefix+r.DefaultBranch] == r.HeadSHA; headErr == nil || (!isTip && !errors.Is(headErr, errOvertaken)) {
+			err = p.readDefaultBranch(ctx, c, r.Trigger)
+		}
 	}
-	if f.trusted = p.repo.trusted; err != nil {
+	if f.trusted, err = p.repo.trusted, cmp.Or(err, headErr); err != nil {
 		return f, err
 	}
-	if r.ref != "" {
-		err = c.confirm(ctx, r.ref, r.HeadSHA)
-	} else {
-		err = c.FetchCommit(ctx, c.remote, r.HeadSHA, source.Head)
-	}
-	if err == nil {
+	if f.head = f.trusted; r.HeadSHA != p.repo.tip {
 		f.head, err = c.read(ctx, r.HeadSHA)
 	}
 	if err == nil {

@@ -34,6 +34,7 @@ func (s *Service) sendChecks(ctx context.Context) {
 	defer sending.Wait()
 	senders := map[int64]*sender{}
 	for ctx.Err() == nil {
+		s.rush.giveWay(ctx)
 		installations, err := s.store.Addressees(ctx)
 		if err != nil && ctx.Err() == nil {
 			s.log.WithError(err).Error("the outbox cannot be read")

@@ -51,17 +51,15 @@ func (p *planning) plan(ctx context.Context, r request, earlier error) error {
 		p.describe(&jobs[i], r.Trigger)
 	}
 
-	// The head moves first, so that the older commit's jobs have left the queue when these are counted against its limits.
 	ctx = context.WithoutCancel(ctx)
 	const why = "a newer push took its place"
 	if len(jobs) == 0 {
 		p.log.Info("delivery starts no job: no " + jobfile.Name + " has one for it")
 		return p.release(ctx, r, why)
-	} else if err := p.moveHead(ctx, r, why); err != nil {
-		return err
 	}
+	p.rush.begin(unclaimed)
 	limits := store.QueueLimits{Repository: p.config.Limits.QueuedPerRepository, Author: p.config.Limits.QueuedPerAuthor}
-	added, err := p.store.Revise(ctx, r.Commit, limits, func(current []store.Job) store.Revision {
+	added, err := p.store.MoveAndRevise(ctx, store.Move{Subject: r.subject, To: r.Trigger, Why: why}, limits, func(current []store.Job) store.Revision {
 		return revise(jobs, current, r.again, gate, p.config.Credentials)
 	})
 	if err != nil {

@@ -39,9 +39,14 @@ type Service struct {
 	progressEvery time.Duration
 	// landingTime is how long after it was sent a write can still take effect. GitHub ends a request after ten seconds.
 	landingTime  time.Duration
+	claimWait    time.Duration
 	repositories sync.Map // id to *repository
 
 	attempts sync.Map // store.Lease to *attempt
+
+	rush rush
+	// usedMirrors has the repositories whose mirrors are to be made ready for their next commit.
+	usedMirrors chan int64
 
 	claiming sync.Mutex
 	turns    turns
@@ -49,9 +54,11 @@ type Service struct {
 
 // NewService returns a Service for the daemon that holds the state folder's lock.
 func NewService(c *config.Config, s *store.Store, app *github.App, log *logrus.Entry) *Service {
+	mirrors := source.MirrorsOf(c)
+	mirrors.Warn = func(err error) { log.WithError(err).Warn("a commit had to be fetched the slow way") }
 	return &Service{
 		config: c, store: s, github: app, log: log, progressEvery: 10 * time.Second, landingTime: 15 * time.Second,
-		mirrors: source.MirrorsOf(c),
+		claimWait: claimWait, mirrors: mirrors, rush: rush{limit: rushTime}, usedMirrors: make(chan int64, 8),
 	}
 }
 
@@ -73,6 +80,7 @@ func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 		_ = riverLog.Close()
 		return nil, err
 	}
+	stopMirrors := s.mirrors.Keep()
 	ctx, cancel := context.WithCancel(ctx)
 	var background sync.WaitGroup
 	every := func(d time.Duration, what string, do func(context.Context) error) {
@@ -88,12 +96,34 @@ func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 	every(time.Hour, "pruning the database", func(ctx context.Context) error { return s.store.Prune(ctx, redeliveryAge) })
 	every(s.config.GitHub.RedeliverEvery, "asking for missed deliveries", s.redeliver)
 	background.Go(func() { s.sendChecks(ctx) })
+	background.Go(func() { s.prepareMirrors(ctx) })
 	return func() {
 		cancel()
 		background.Wait()
 		stopTasks()
+		stopMirrors()
 		_ = riverLog.Close()
 	}, nil
+}
+
+// prepareMirror does nothing while so many repositories are busy that their gits would not be kept.
+func (s *Service) prepareMirror(repository int64) {
+	select {
+	case s.usedMirrors <- repository:
+	default:
+	}
+}
+
+func (s *Service) prepareMirrors(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case repository := <-s.usedMirrors:
+			s.rush.giveWay(ctx)
+			s.mirrors.Of(repository).Prepare()
+		}
+	}
 }
 
 // keepHolds makes GitHub's rate limits outlast a restart.

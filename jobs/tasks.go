@@ -94,6 +94,7 @@ func (p *planning) run(ctx context.Context, task *rivertype.JobRow, id int64, do
 	select {
 	case p.repo.busy <- struct{}{}:
 		defer func() { <-p.repo.busy }()
+		defer p.prepareMirror(id)
 		return p.verdict(ctx, do())
 	case <-time.After(time.Second):
 		return river.JobSnooze(2 * time.Second) // a slow fetch must not hold up other repositories
