@@ -120,11 +120,13 @@ func openSite(configFile string, log io.Writer) *site {
 	return s
 }
 
-func (s *site) start() {
+func (s *site) start() { s.startWith(s.machines) }
+
+func (s *site) startWith(m machines) {
 	ctx, cancel := context.WithCancel(context.Background())
 	stopControl := must.Get(s.Start(ctx))
 	var working sync.WaitGroup
-	working.Go(func() { s.newWorker(s.machines).work(ctx) })
+	working.Go(func() { s.newWorker(m).work(ctx) })
 	s.stop = sync.OnceFunc(func() {
 		cancel()
 		working.Wait()
