@@ -10,6 +10,7 @@
 package netns
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -88,9 +89,7 @@ func (n *Namespace) fill(owner int) (err error) {
 	if n.firewall, err = keep(n, installFirewall)(logGroup); err != nil {
 		return err
 	}
-	listen := keep(n, func(port uint16) (net.Listener, error) {
-		return net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(netip.AddrPortFrom(gateway, port)))
-	})
+	listen := keep(n, listenTCP)
 	if n.Proxy, err = listen(proxyPort); err != nil {
 		return err
 	}
@@ -101,6 +100,14 @@ func (n *Namespace) fill(owner int) (err error) {
 		return net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(gateway, port)))
 	})(dnsPort)
 	return err
+}
+
+func listenTCP(port uint16) (net.Listener, error) {
+	// Keep-alive probes are left to the caller: setting them up takes four system calls for each connection.
+	config := net.ListenConfig{KeepAlive: -1}
+	// Go's default would open the host kernel's Multipath TCP to the guest.
+	config.SetMultipathTCP(false)
+	return config.Listen(context.Background(), "tcp4", netip.AddrPortFrom(gateway, port).String())
 }
 
 // keep wraps open so that what it opens is closed with the namespace.

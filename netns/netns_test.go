@@ -116,6 +116,17 @@ func TestA11ForwardingAndIPv6AreOffWhateverWasInherited(t *testing.T) {
 	})
 }
 
+func TestListenersSpeakPlainTCP(t *testing.T) {
+	must.BeRoot(t)
+	n := must.Get(New(owner))
+	defer n.Close()
+	for _, l := range []net.Listener{n.Proxy, n.DNSStream} {
+		must.Do(t, must.Get(l.(*net.TCPListener).SyscallConn()).Control(func(fd uintptr) {
+			must.Equal(t, "protocol", must.Get(unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_PROTOCOL)), unix.IPPROTO_TCP)
+		}))
+	}
+}
+
 // frame returns what a VMM would write to the tap for one IPv4 packet to the gateway.
 func frame(from netip.Addr, protocol byte, port uint16) []byte {
 	const vnetHeader = 10
