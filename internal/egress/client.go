@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
@@ -47,10 +48,14 @@ type client struct {
 	switched chan bool
 }
 
+var readers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, sniffSize) }}
+
 func newClient(conn net.Conn, host policy.Host, port uint16, inspected bool, timeout time.Duration) *client {
 	budget := &io.LimitedReader{R: conn, N: math.MaxInt64}
+	in := readers.Get().(*bufio.Reader)
+	in.Reset(budget)
 	return &client{
-		conn: conn, budget: budget, in: bufio.NewReaderSize(budget, sniffSize),
+		conn: conn, budget: budget, in: in,
 		host: host, webOnly: inspected || port == 80 || port == 443, inspected: inspected, timeout: timeout, switched: make(chan bool, 1),
 	}
 }
@@ -145,7 +150,7 @@ func checkName(lookedUp policy.Host, stated string) *refusal {
 }
 
 // send passes on what the client sends, as far as it may.
-func (c *client) send(server io.Writer) error {
+func (c *client) send(server *flow) error {
 	if c.protocol == "" {
 		if _, err := c.in.Peek(1); err != nil {
 			c.protocol = event.Opaque
@@ -158,28 +163,33 @@ func (c *client) send(server io.Writer) error {
 	if c.protocol == event.HTTP {
 		return c.sendRequests(server)
 	}
-	if _, err := server.Write(c.hello); err != nil {
-		return err
-	}
 	return c.sendRest(server)
 }
 
-func (c *client) sendRest(server io.Writer) error {
-	_, err := c.in.WriteTo(server)
-	return err
+// sendRest passes on what has been read from the client, and then all that follows, unread.
+func (c *client) sendRest(server *flow) error {
+	ahead, _ := c.in.Peek(c.in.Buffered())
+	_, err := server.Write(append(c.hello, ahead...))
+	c.in.Reset(nil)
+	readers.Put(c.in)
+	if c.in, c.hello = nil, nil; err != nil {
+		return err
+	}
+	return server.carry(c.conn)
 }
 
-// receive passes on all that the server sends, noting whether it starts by switching protocols.
-func (c *client) receive(guest io.Writer, server io.Reader) error {
-	const switching = "HTTP/1.1 101"
-	start := make([]byte, len(switching))
-	n, err := io.ReadFull(io.TeeReader(server, guest), start)
-	c.switched <- string(start[:n]) == switching
-	if err != nil {
-		return ignoreEnd(err)
+// receive passes on all that the server sends. If the client may ask to switch protocols, it notes whether the server starts by agreeing.
+func (c *client) receive(guest *flow, server net.Conn, mayAsk bool) error {
+	if mayAsk {
+		const switching = "HTTP/1.1 101"
+		start := make([]byte, len(switching))
+		n, err := io.ReadFull(io.TeeReader(server, guest), start)
+		c.switched <- string(start[:n]) == switching
+		if err != nil {
+			return ignoreEnd(err)
+		}
 	}
-	_, err = io.Copy(guest, server)
-	return err
+	return guest.carry(server)
 }
 
 func ignoreEnd(err error) error {

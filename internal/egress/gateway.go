@@ -6,7 +6,7 @@
 // the client itself states, records the verdict, and only then resolves and
 // dials. No address that the guest supplies is ever dialled.
 //
-// A connection under a plain rule is then relayed unread. One under a request
+// A connection under a plain rule is then spliced, unread. One under a request
 // rule or a preset becomes a session, in which the host ends TLS and judges each request.
 package egress
 
@@ -81,6 +81,7 @@ type Gateway struct {
 	names    *names
 	up, down *rate.Limiter
 	uploads  uploads
+	pipes    pipes
 	presets  *preset.Set
 	masker   mask.Masker
 	// inspected has the names of request rules and presets, and ruled those of plain rules too.
@@ -134,6 +135,7 @@ func (g *Gateway) Close() {
 	g.stop()
 	_, _, _ = g.Inside.Proxy.Close(), g.Inside.DNSStream.Close(), g.Inside.DNSPackets.Close()
 	g.tasks.Wait()
+	g.pipes.close()
 }
 
 // accept outlasts errors such as a shortage of descriptors, which one job could cause for all.
@@ -164,13 +166,18 @@ func (g *Gateway) accept(l net.Listener, serve, refuse func(net.Conn)) {
 
 // reset ends a connection so that the client sees an error, not an orderly end of data.
 func reset(conn net.Conn) {
+	if tcp, ok := socketOf(conn); ok {
+		_, conn = tcp.SetLinger(0), tcp
+	}
+	_ = conn.Close()
+}
+
+func socketOf(conn net.Conn) (*net.TCPConn, bool) {
 	if secure, ok := conn.(*tls.Conn); ok {
 		conn = secure.NetConn()
 	}
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		_ = tcp.SetLinger(0)
-	}
-	_ = conn.Close()
+	tcp, ok := conn.(*net.TCPConn)
+	return tcp, ok
 }
 
 // record reports whether e is on the record. What is not on the record must not happen.

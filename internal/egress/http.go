@@ -39,7 +39,7 @@ func (c *client) readRequest() (*http.Request, *refusal) {
 }
 
 // sendRequests checks every request of a kept-alive connection.
-func (c *client) sendRequests(server io.Writer) error {
+func (c *client) sendRequests(server *flow) error {
 	for r, first := c.request, true; ; first = false {
 		// After an upgrade the proxy is blind. A WebSocket stays with its host, but
 		// HTTP/2 could name another. Only a first answer is easy to find in the server's stream.

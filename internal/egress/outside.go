@@ -38,7 +38,7 @@ type Outside struct {
 
 // System returns the real outside. It asks dnsServer if that is set, and otherwise the host's resolvers.
 func System(dnsServer netip.AddrPort) Outside {
-	var dialer net.Dialer
+	dialer := net.Dialer{KeepAlive: -1} // see keepAlive
 	resolver := &net.Resolver{PreferGo: true}
 	if dnsServer.IsValid() {
 		resolver.Dial = func(ctx context.Context, network, _ string) (net.Conn, error) {
@@ -57,6 +57,13 @@ func System(dnsServer netip.AddrPort) Outside {
 			return dialer.DialContext(ctx, "tcp", address)
 		},
 		Own: ownAddresses,
+	}
+}
+
+// keepAlive has the kernel probe a server that is silent. It takes four system calls, which a short connection can do without.
+func keepAlive(conn net.Conn) {
+	if tcp, ok := socketOf(conn); ok {
+		_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true})
 	}
 }
 
@@ -100,11 +107,10 @@ func (g *Gateway) dial(ctx context.Context, host policy.Host, port uint16) (net.
 		return nil, place{}, err
 	}
 	for i, addr := range candidates {
-		timeout := attemptTimeout
-		if i == len(candidates)-1 {
-			timeout = connectTimeout
+		attempt, cancel := ctx, func() {}
+		if i < len(candidates)-1 {
+			attempt, cancel = context.WithTimeout(ctx, attemptTimeout)
 		}
-		attempt, cancel := context.WithTimeout(ctx, timeout)
 		var conn net.Conn
 		conn, err = g.Outside.Dial(attempt, netip.AddrPortFrom(addr.Unmap(), cmp.Or(g.Pins[host].Port(), port)))
 		cancel()

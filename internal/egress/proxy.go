@@ -3,17 +3,11 @@ package egress
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
-	"sync/atomic"
-
-	"golang.org/x/time/rate"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/policy"
 )
-
-const copyBuffer = 32 << 10
 
 // refusal is an error that is a verdict.
 type refusal struct {
@@ -96,59 +90,4 @@ func (g *Gateway) describeEnd(end *event.Closed, at place, err error) {
 	} else if err != nil && g.online.Err() == nil {
 		end.Error = err.Error()
 	}
-}
-
-// relay carries data both ways until both have ended. Its only error is a refusal.
-func (g *Gateway) relay(client *client, server net.Conn) (bytesUp, bytesDown int64, err error) {
-	defer server.Close()
-	defer context.AfterFunc(g.online, func() { reset(server) })()
-	up := &meter{ctx: g.online, w: server, limit: g.up}
-	down := &meter{ctx: g.online, w: client.conn, limit: g.down}
-	// One side's failure is passed to the other as a failure, so that a cut download does not look whole.
-	finish := func(to net.Conn, err error) {
-		if half, ok := to.(interface{ CloseWrite() error }); ok && err == nil {
-			_ = half.CloseWrite()
-			return
-		}
-		reset(client.conn)
-		reset(server)
-	}
-	downDone := make(chan struct{})
-	go func() {
-		defer close(downDone)
-		finish(client.conn, client.receive(down, server))
-	}()
-	sendErr := client.send(capped{g, client.host, up})
-	if up.failed.Load() {
-		sendErr = nil // a server may answer, then close, before it has taken all of an upload
-	}
-	finish(server, sendErr)
-	<-downDone
-	if refused := new(refusal); errors.As(sendErr, &refused) {
-		err = refused
-	}
-	return up.bytes.Load(), down.bytes.Load(), err
-}
-
-// meter counts and paces what is written.
-type meter struct {
-	ctx    context.Context
-	w      io.Writer
-	limit  *rate.Limiter
-	bytes  atomic.Int64
-	failed atomic.Bool
-}
-
-func (m *meter) Write(p []byte) (written int, err error) {
-	for len(p) > written && err == nil {
-		chunk := p[written:min(len(p), written+copyBuffer)]
-		if err = m.limit.WaitN(m.ctx, len(chunk)); err == nil {
-			var n int
-			n, err = m.w.Write(chunk)
-			written += n
-		}
-	}
-	m.bytes.Add(int64(written))
-	m.failed.Store(err != nil)
-	return written, err
 }

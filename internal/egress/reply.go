@@ -11,7 +11,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/mask"
@@ -170,8 +169,6 @@ func writeReply(w http.ResponseWriter, reply *http.Response) error {
 	}
 	return nil
 }
-
-var buffers = sync.Pool{New: func() any { return new([copyBuffer]byte) }}
 
 type flushing struct {
 	w       io.Writer

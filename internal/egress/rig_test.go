@@ -47,7 +47,9 @@ type rig struct {
 }
 
 func listen() net.Listener {
-	return must.Get(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
+	config := net.ListenConfig{KeepAlive: -1} // as a namespace's is
+	config.SetMultipathTCP(false)
+	return must.Get(config.Listen(context.Background(), "tcp", "127.0.0.1:0"))
 }
 
 func newRig(t *testing.T, rules string, adjust ...func(*Config)) *rig {

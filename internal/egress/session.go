@@ -43,6 +43,7 @@ type session struct {
 // serveSession returns once the connection has ended, and all its requests with it.
 func (g *Gateway) serveSession(c *client, verdict event.Connection, r reach) event.Closed {
 	s := &session{Gateway: g, id: verdict.ID, origin: preset.Origin{TLS: c.protocol == event.TLS, Host: c.host, Port: verdict.Port}, reach: r}
+	keepAlive(c.conn)
 	ctx, cancel := context.WithCancel(g.online)
 	s.out = g.newUpstream(ctx, s.origin)
 	err := s.serve(ctx, &guestConn{Conn: c.conn, in: io.MultiReader(bytes.NewReader(c.hello), c.in), closed: make(chan struct{})})

@@ -1,9 +1,7 @@
 package egress
 
 import (
-	"cmp"
 	"fmt"
-	"io"
 	"sync"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
@@ -62,17 +60,4 @@ func (g *Gateway) spend(host policy.Host, n int) (int, error) {
 	}
 	g.reportLimit(stop.Setting, fmt.Sprintf("the job sent %s %s, and the rest was refused", stop.Bytes, whom))
 	return allowed, &refusal{reason: event.ReasonUpload}
-}
-
-// capped passes on what the caps allow.
-type capped struct {
-	*Gateway
-	host policy.Host
-	w    io.Writer
-}
-
-func (c capped) Write(p []byte) (int, error) {
-	allowed, over := c.spend(c.host, len(p))
-	n, err := c.w.Write(p[:allowed])
-	return n, cmp.Or(err, over)
 }

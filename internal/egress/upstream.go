@@ -84,6 +84,7 @@ func (u *upstream) open(_ context.Context, _, address string) (net.Conn, error) 
 		u.sockets.Add(-1)
 		return nil, dialError{err}
 	}
+	keepAlive(s.Conn)
 	u.mu.Lock()
 	open := u.conns != nil
 	if open {

@@ -46,8 +46,10 @@ var checkNoAddress = Removal{"forbidden_host", []string{"by its address", "resol
 	{"internal/egress/proxy.go", "host, known := g.names.host(to.Addr())", `host, known := g.names.host(to.Addr())
 	if to.Addr().IsLoopback() {
 		if server, err := g.Outside.Dial(g.online, to); err == nil {
-			go io.Copy(server, guest)
-			_, _ = io.CopyN(guest, server, 1)
+			go guest.(*net.TCPConn).WriteTo(server)
+			first := make([]byte, 1)
+			n, _ := server.Read(first)
+			_, _ = guest.Write(first[:n])
 			_ = server.Close()
 		}
 	}`},
