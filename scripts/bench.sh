@@ -21,7 +21,7 @@ packages() {
 }
 
 group_host() { packages ./jobs; }
-group_network() { packages ./internal/egress ./netns; }
+group_network() { packages ./internal/bench/network; }
 
 mkdir -p .cache
 : >"$log"
