@@ -295,6 +295,7 @@ type call struct {
 }
 
 func (m Mirror) git(ctx context.Context, c call, stdout io.Writer) error {
+	m.standby.started.Add(1)
 	limits := []string{"--core=0", fmt.Sprintf("--data=%d", gitMemory)}
 	if c.maxFile > 0 {
 		limits = append(limits, fmt.Sprintf("--fsize=%d", c.maxFile))

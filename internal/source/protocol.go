@@ -60,7 +60,7 @@ func (ms *Mirrors) ask(ctx context.Context, from Remote, command string, argumen
 	request.SetBasicAuth(tokenUser, from.Token)
 
 	counted := &counter{}
-	go counted.watch(ctx, stallTime, cancel)
+	go counted.watch(ctx, cancel)
 	// With no http.Client, no redirect is followed.
 	reply, err := ms.transport.RoundTrip(request)
 	if err != nil {
@@ -95,13 +95,13 @@ func (c *counter) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (c *counter) watch(ctx context.Context, every time.Duration, giveUp context.CancelCauseFunc) {
+func (c *counter) watch(ctx context.Context, giveUp context.CancelCauseFunc) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(every):
-			if float64(c.bytes.Swap(0)) < leastRate*every.Seconds() {
+		case <-time.After(stallTime):
+			if float64(c.bytes.Swap(0)) < leastRate*stallTime.Seconds() {
 				giveUp(errStalled)
 			}
 		}

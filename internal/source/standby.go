@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/units"
@@ -56,6 +57,8 @@ type standby struct {
 	keeping bool
 	idle    []*process // the longest waiting first
 	running sync.WaitGroup
+	// started counts every git of the mirrors, waiting or not.
+	started atomic.Int64
 }
 
 // Keep has the mirrors keep gits waiting, and share recent packs, until stop is called. Starting git takes longer than most of its work here.
