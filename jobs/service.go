@@ -55,7 +55,7 @@ type Service struct {
 // NewService returns a Service for the daemon that holds the state folder's lock.
 func NewService(c *config.Config, s *store.Store, app *github.App, log *logrus.Entry) *Service {
 	mirrors := source.MirrorsOf(c)
-	mirrors.Warn = func(err error) { log.WithError(err).Warn("a commit had to be fetched the slow way") }
+	mirrors.Warn = func(err error) { log.WithError(err).Warn("a mirror is slower than it should be") }
 	return &Service{
 		config: c, store: s, github: app, log: log, progressEvery: 10 * time.Second, landingTime: 15 * time.Second,
 		claimWait: claimWait, mirrors: mirrors, rush: rush{limit: rushTime}, usedMirrors: make(chan int64, 8),
@@ -121,7 +121,7 @@ func (s *Service) prepareMirrors(ctx context.Context) {
 			return
 		case repository := <-s.usedMirrors:
 			s.rush.giveWay(ctx)
-			s.mirrors.Of(repository).Prepare()
+			s.mirrors.Of(repository).Prepare(ctx)
 		}
 	}
 }

@@ -76,7 +76,7 @@ func BenchmarkRatioHistory(b *testing.B) {
 	}
 	ratio.Run(b, 61, ratio.Comparison{
 		ID: "history", Measure: "Start time with 10x the job history", Unit: ratio.Seconds, Target: ratio.AtMost(1.1),
-		Ours: side("100,000 jobs", 10*usualHistory), Rival: side("10,000 finished jobs, with their deliveries, tasks and folders", usualHistory),
+		Ours: side("100,000 jobs", 10*usualHistory), Rival: side("10,000 finished jobs, with their deliveries, tasks, folders and commits", usualHistory),
 		Note: "the host's own share, without a VM",
 	})
 }
@@ -305,9 +305,24 @@ func (t *track) age(jobs int) {
 		must.Equal(t.b, "rows added to "+table, must.Get(added.RowsAffected()), int64(jobs))
 	}
 	must.Get(db.ExecContext(t.b.Context(), `PRAGMA wal_checkpoint(TRUNCATE)`))
+	t.ageMirror(jobs)
 	// Only the entries in the folder of all jobs can matter, and links are quickest to make and remove.
 	for i := range jobs {
 		must.Do(t.b, os.Symlink("none", strings.TrimSuffix(string(joblog.Of(t.config.StateDir, fmt.Sprintf("%012x", i), 1)), "/1")))
 	}
 	t.startWith(t.machines)
+}
+
+// ageMirror adds commits without parents, in one pack as if they had been merged.
+func (t *track) ageMirror(commits int) {
+	var stream strings.Builder
+	for i := range commits {
+		fmt.Fprintf(&stream, "reset refs/old\ncommit refs/old\ncommitter Test <test@example.test> %d +0000\ndata 0\n\n", i+1)
+	}
+	cmd := exec.CommandContext(t.b.Context(), "sh", "-ec", `git fast-import --quiet; git update-ref -d refs/old
+		git cat-file --batch-all-objects --batch-check='%(objecttype) %(objectname)' | sed -n 's/^commit //p' >shallow; chown -R --reference=. .`)
+	cmd.Dir, cmd.Stdin, cmd.Stderr = fmt.Sprintf("%s/%d.git", t.mirrors.Dir, t.repo.ID), strings.NewReader(stream.String()), os.Stderr
+	// Without the setting, glibc gives back and asks again for zlib's memory with each commit.
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "GIT_DIR=.", "GIT_CONFIG_NOSYSTEM=1", "MALLOC_TRIM_THRESHOLD_=100000000"}
+	must.Do(t.b, cmd.Run())
 }

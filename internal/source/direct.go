@@ -15,7 +15,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
-// maxShallow bounds the list of commits whose parents a mirror lacks, at about 400,000.
+// maxShallow bounds what is read of the list of commits whose parents a mirror lacks, at about 400,000.
 const maxShallow = 16 * units.MiB
 
 // errFirstFetch has git fill a mirror that holds nothing yet.
@@ -74,16 +74,13 @@ func (m Mirror) fetchDirectly(ctx context.Context, from Remote, commit string, i
 	return m.replace(root, into.Ref(), commit+"\n")
 }
 
-func (m Mirror) download(ctx context.Context, root *os.Root, from Remote, commit string, held []string) error {
-	edge, err := readShallow(root)
-	if err != nil {
-		return err
-	}
+func (m Mirror) download(ctx context.Context, root *os.Root, from Remote, commit string, held []string) (err error) {
+	// The server must not take it that the mirror has parents that it lacks.
 	arguments, cutAt, whole := []string{"thin-pack", "ofs-delta", "no-progress", "want " + commit}, held, m.exists(wholeHistory)
-	if whole {
-		cutAt = edge
-	} else {
+	if !whole {
 		arguments = append(arguments, "deepen 1")
+	} else if cutAt, err = readShallow(root); err != nil {
+		return err
 	}
 	for _, id := range cutAt {
 		arguments = append(arguments, "shallow "+id)
@@ -100,10 +97,24 @@ func (m Mirror) download(ctx context.Context, root *os.Root, from Remote, commit
 	}
 	if shallow && whole {
 		return errors.New("the server lacks the commit's history")
-	} else if i, listed := slices.BinarySearch(edge, commit); shallow && !listed {
-		return m.replace(root, "shallow", strings.Join(slices.Insert(edge, i, commit), "\n")+"\n")
+	} else if shallow {
+		return m.addShallow(root, commit)
 	}
 	return nil
+}
+
+// addShallow appends, so that its time does not grow with the list. Git takes any order, and repeats.
+func (m Mirror) addShallow(root *os.Root, commit string) error {
+	f, size, err := openShallow(root, os.O_WRONLY|os.O_APPEND)
+	if errors.Is(err, fs.ErrNotExist) {
+		return m.replace(root, "shallow", commit+"\n")
+	} else if err != nil {
+		return err
+	}
+	if _, err = f.WriteString(commit + "\n"); err != nil {
+		_ = f.Truncate(int64(size)) // git refuses a list with half a line
+	}
+	return errors.Join(err, f.Close())
 }
 
 // receive has git take the pack as it arrives.
@@ -134,20 +145,33 @@ func (m Mirror) receive(ctx context.Context, from Remote, commit string, argumen
 	return false, cmp.Or(m.outOfRoom(room, err), err)
 }
 
-// readShallow returns the sorted list of the commits whose parents the mirror lacks. Git could have put anything in its place.
+// openShallow opens the list of the commits whose parents the mirror lacks. Git could have put anything in its place.
+func openShallow(root *os.Root, flags int) (*os.File, units.Size, error) {
+	f, err := root.OpenFile("shallow", flags|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, 0, err
+	}
+	info, err := f.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		_ = f.Close()
+		return nil, 0, cmp.Or(err, fmt.Errorf("%s is no regular file", f.Name()))
+	}
+	return f, units.Size(info.Size()), nil
+}
+
+// readShallow returns that list, sorted.
 func readShallow(root *os.Root) ([]string, error) {
-	f, err := root.OpenFile("shallow", os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, size, err := openShallow(root, os.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	info, err := f.Stat()
-	if err != nil || !info.Mode().IsRegular() || units.Size(info.Size()) > maxShallow {
-		return nil, cmp.Or(err, fmt.Errorf("%s is too large, or no regular file", f.Name()))
+	if size > maxShallow {
+		return nil, fmt.Errorf("%s is too large", f.Name())
 	}
-	data := make([]byte, info.Size())
+	data := make([]byte, size)
 	if _, err := io.ReadFull(f, data); err != nil {
 		return nil, err
 	}
@@ -160,7 +184,7 @@ func readShallow(root *os.Root) ([]string, error) {
 		ids = append(ids, id)
 	}
 	slices.Sort(ids)
-	return ids, nil
+	return slices.Compact(ids), nil
 }
 
 // replace writes a file of the mirror as git does. It follows no link out of the mirror, and opens nothing that is there already.

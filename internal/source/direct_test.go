@@ -47,7 +47,7 @@ func newWarm(t *testing.T, content files) *warm {
 	t.Cleanup(w.stop)
 	w.base = must.Get(w.repo.Commit("refs/heads/main", must.Get(w.repo.Commit("refs/heads/main", "", files{"old": "history"})), content))
 	must.Do(t, w.FetchCommit(t.Context(), w.remote, w.base, DefaultBranch))
-	w.Prepare()
+	w.Prepare(t.Context())
 	return w
 }
 
@@ -150,7 +150,7 @@ func TestTheShortWayKeepsTheLimits(t *testing.T) {
 	w := newWarm(t, files{"a": "1"})
 	asked := len(w.hub.Requests())
 	must.Fail(t, w.fetch(w.push(w.base, files{"noise": noise(2 * units.MiB)})), "1MiB (limits.source)")
-	w.Prepare()
+	w.Prepare(t.Context())
 	gits(t, 2)
 	// The git that waits was started while there was room.
 	w.KeepFree = 1 << 60
@@ -184,7 +184,7 @@ func TestGitTakesOverWhenTheShortWayFails(t *testing.T) {
 	} {
 		var warned error
 		w.Warn = func(err error) { warned = err }
-		w.Prepare()
+		w.Prepare(t.Context())
 		spoil()
 		commit := w.push(w.base, files{"a": why})
 		must.Do(t, w.fetch(commit))
@@ -194,12 +194,12 @@ func TestGitTakesOverWhenTheShortWayFails(t *testing.T) {
 	must.Equal(t, "a redirect was followed", followed.Load(), false)
 	must.Equal(t, "written through a link", string(must.Get(os.ReadFile(outside))), "")
 
-	w.Prepare()
+	w.Prepare(t.Context())
 	for _, p := range gits(t, 2) {
 		must.Do(t, syscall.Kill(p.PID, syscall.SIGKILL))
 	}
 	must.Do(t, w.fetch(w.push(w.base, files{"a": "after a kill"})))
-	w.Prepare()
+	w.Prepare(t.Context())
 	gits(t, 2)
 	must.Do(t, os.RemoveAll(w.dir))
 	must.Do(t, w.fetch(w.base))
@@ -244,13 +244,32 @@ func TestA21LargeAndOddObjectsAreLeftToGit(t *testing.T) {
 	must.Fail(t, err, "not a commit's id")
 }
 
+func TestSmallPacksAreMergedAndNoCommitIsLost(t *testing.T) {
+	w := newWarm(t, files{"large": noise(100 * units.KiB)})
+	first := w.inspect("ls objects/pack/*.pack")
+	commits, objects := []string{w.base}, "git cat-file --batch-all-objects --batch-check"
+	for i := range maxSmallPacks {
+		commits = append(commits, w.push(w.push(w.base, nil), files{"a": fmt.Sprint(i)}))
+		w.Prepare(t.Context())
+		must.Do(t, w.fetch(commits[i+1]))
+	}
+	before := w.inspect(objects)
+	w.Prepare(t.Context())
+	packs := strings.Fields(w.inspect("ls objects/pack/*.pack"))
+	must.Equal(t, "the large pack stays, and one other", len(packs) == 2 && slices.Contains(packs, first), true)
+	must.Equal(t, "objects", w.inspect(objects), before)
+	must.Equal(t, "a pack", w.objects(commits[1]), w.theirs(commits[1]))
+	slices.Sort(commits)
+	must.Equal(t, "where histories end", w.inspect("git fsck >/dev/null 2>&1; cat shallow"), strings.Join(commits, "\n"))
+}
+
 func TestOnlySoManyGitsWait(t *testing.T) {
 	w := newWarm(t, files{"a": "1"})
 	for i := range int64(maxIdle/2 + 2) {
 		m := w.Of(i)
 		must.Do(t, m.makeFit(t.Context()))
-		m.Prepare()
-		m.Prepare()
+		m.Prepare(t.Context())
+		m.Prepare(t.Context())
 	}
 	gits(t, maxIdle)
 }

@@ -18,6 +18,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -47,7 +48,7 @@ type Mirrors struct {
 	// Limit bounds one fetch and one pack. KeepFree is what a fetch must leave of the disk.
 	Limit, KeepFree units.Size
 	Uplink          uplink.Route
-	// Warn, if set, is told why a commit took a whole "git fetch".
+	// Warn, if set, is told of failures that only cost time.
 	Warn func(error)
 
 	states  sync.Map // repository id to *state
@@ -61,7 +62,8 @@ type Mirrors struct {
 
 // state is what is kept in memory of one mirror.
 type state struct {
-	fetching sync.Mutex
+	fetching   sync.Mutex
+	tidyFailed time.Time
 	// large says that a commit was too much for smallPack.
 	large atomic.Bool
 }
@@ -137,10 +139,16 @@ func (m Mirror) FetchCommit(ctx context.Context, from Remote, commit string, int
 	}
 	// Git copes with more kinds of server, and its words tell best what is wrong.
 	err := m.fetchCommit(ctx, from, commit, into, false)
-	if err == nil && m.Warn != nil && !errors.Is(direct, errFirstFetch) {
-		m.Warn(direct)
+	if err == nil && !errors.Is(direct, errFirstFetch) {
+		m.warn(fmt.Errorf(`a commit took a whole "git fetch": %w`, direct))
 	}
 	return err
+}
+
+func (ms *Mirrors) warn(err error) {
+	if ms.Warn != nil {
+		ms.Warn(err)
+	}
 }
 
 func (m Mirror) fetchCommit(ctx context.Context, from Remote, commit string, into Slot, deep bool) error {
@@ -289,6 +297,8 @@ type call struct {
 	// input, if set, takes the place of stdin.
 	input   *os.File
 	maxFile units.Size
+	// uncut spares git the list of commits whose parents the mirror lacks, which has a line for each fetch.
+	uncut bool
 	// env, if set, takes the place of what git inherits.
 	env   []string
 	files []*os.File
@@ -300,7 +310,11 @@ func (m Mirror) git(ctx context.Context, c call, stdout io.Writer) error {
 	if c.maxFile > 0 {
 		limits = append(limits, fmt.Sprintf("--fsize=%d", c.maxFile))
 	}
-	cmd := exec.CommandContext(ctx, "prlimit", slices.Concat(limits, []string{"nice", "-n15", "git"}, inert, c.args)...)
+	options := inert
+	if c.uncut {
+		options = slices.Concat(inert, []string{"--shallow-file", ""})
+	}
+	cmd := exec.CommandContext(ctx, "prlimit", slices.Concat(limits, []string{"nice", "-n15", "git"}, options, c.args)...)
 	cmd.Dir, cmd.Stdin = m.dir, strings.NewReader(c.stdin)
 	if c.input != nil {
 		cmd.Stdin = c.input

@@ -62,7 +62,7 @@ func (m Mirror) makePack(ctx context.Context, want Want, w io.Writer) error {
 		m.large.Store(errors.Is(err, errOverBudget))
 	}
 	git := history(func(stdin string, stdout io.Writer, args ...string) error {
-		if alone { // a git that has been waiting may have an old idea of where histories end
+		if alone {
 			return m.packAlone(ctx, stdin, stdout)
 		}
 		return m.git(ctx, call{args: args, stdin: stdin}, stdout)

@@ -3,6 +3,7 @@ package source
 import (
 	"bufio"
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"slices"
@@ -32,7 +33,7 @@ const (
 var commandOf = map[role]call{
 	reading:  {args: []string{"cat-file", "--batch"}, settings: [][2]string{{"core.deltaBaseCacheLimit", "4m"}}},
 	indexing: {args: []string{"index-pack", "--stdin", "--fix-thin"}},
-	packing:  {args: packObjects},
+	packing:  {args: packObjects, uncut: true},
 }
 
 // process is a git in a role, confined like any other.
@@ -177,8 +178,9 @@ func (p *process) stop() error {
 	return p.err
 }
 
-// Prepare starts the gits that the next commit will need, if the mirrors are being kept. It is for a moment when no job waits for the CPU.
-func (m Mirror) Prepare() {
+// Prepare merges small packs, and starts the gits that the next commit will need, if the mirrors are being kept.
+// It is for a moment when no job waits for the CPU.
+func (m Mirror) Prepare(ctx context.Context) {
 	if !m.standby.isKeeping() || !m.fetching.TryLock() {
 		return
 	}
@@ -186,6 +188,12 @@ func (m Mirror) Prepare() {
 	room, err := m.room()
 	if err != nil || !m.exists("/objects/pack") {
 		return
+	}
+	if time.Since(m.tidyFailed) > time.Hour {
+		if err := m.tidy(ctx, room); err != nil && ctx.Err() == nil {
+			m.tidyFailed = time.Now()
+			m.warn(fmt.Errorf("the mirror's packs could not be merged: %w", err))
+		}
 	}
 	roles := map[role]units.Size{reading: 0, indexing: m.maxFile(room)}
 	if m.large.Load() {
