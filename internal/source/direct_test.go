@@ -236,6 +236,15 @@ func TestA21LargeAndOddObjectsAreLeftToGit(t *testing.T) {
 		must.Equal(t, "the pack", w.objects(commit), w.theirs(commit))
 	}
 
+	// What is remembered from one commit counts against the next one's budget.
+	half := files{"a": noise(readBudget * 2 / 3)}
+	for _, want := range []error{nil, errOverBudget} {
+		commit := w.push(w.base, half)
+		must.Do(t, w.fetch(commit))
+		must.Equal(t, "a growing commit", w.read(t.Context(), func(r *reader) error { _, err := r.smallPack(commit); return err }), want)
+		half["b"] = noise(readBudget * 2 / 3)
+	}
+
 	// A tree that calls another commit's tree a file.
 	id := w.inspect(`printf '100644 f\0' >entry; git rev-parse ` + w.base + `^{tree} | tr a-f A-F | basenc -d --base16 >>entry
 		git commit-tree -m odd $(git hash-object -w -t tree --literally entry); rm entry; chmod -R a+rX objects`)

@@ -6,6 +6,8 @@ import (
 	"hash/adler32"
 	"math"
 	"slices"
+
+	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
 // maxSmallObjects, with readBudget, is about where "git pack-objects" becomes the quicker way.
@@ -42,7 +44,7 @@ func (r *reader) smallPack(id string) ([]byte, error) {
 		if len(seen) > maxSmallObjects {
 			return nil, errOverBudget
 		}
-		if level, err = r.get(ids...); err != nil {
+		if level, err = r.recall(ids); err != nil {
 			return nil, err
 		}
 		// An entry that calls another commit, or its tree, a file must not bring that along.
@@ -50,7 +52,25 @@ func (r *reader) smallPack(id string) ([]byte, error) {
 			return nil, errOddObject
 		}
 	}
+	r.git.packed = make(map[string]object, len(objects))
+	for _, o := range objects {
+		r.git.packed[o.id] = o
+	}
 	return encodePack(objects, int(readBudget-r.left)), nil
+}
+
+// recall is get, in any order, but asks git only for what the last pack lacked.
+func (r *reader) recall(ids []string) (objects []object, err error) {
+	var unknown []string
+	for _, id := range ids {
+		if o, known := r.git.packed[id]; !known {
+			unknown = append(unknown, id)
+		} else if objects, r.left = append(objects, o), r.left-units.Size(len(o.data)); r.left < 0 {
+			return nil, errOverBudget
+		}
+	}
+	more, err := r.get(unknown...)
+	return append(objects, more...), err
 }
 
 var packedTypes = map[objectType]byte{commitType: 1, treeType: 2, blobType: 3}

@@ -50,6 +50,8 @@ type process struct {
 	err   error
 
 	expiry *time.Timer
+	// packed has the objects of the last small pack that was read through it, by id. The next commit will have most of them.
+	packed map[string]object
 }
 
 // standby holds the processes that wait.
