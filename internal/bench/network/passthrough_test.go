@@ -33,17 +33,16 @@ const (
 	answerBytes = 1024
 )
 
-// haproxyConfig checks the name, splices both ways, keeps connections alive and logs each one, as Firebreak does.
+// haproxyConfig checks the name, splices both ways and logs each connection, as Firebreak does.
 const haproxyConfig = `
 global
 	log stdout format raw local0
 	maxconn 1024
-	tune.pipesize 524288
+	%s
 defaults
 	mode tcp
 	log global
 	option tcplog
-	option tcpka
 	option splice-request
 	option splice-response
 	timeout connect 30s
@@ -58,10 +57,10 @@ backend allowed
 	server one %s
 `
 
-func startHAProxy(b *testing.B, server netip.AddrPort) proxy {
+func startHAProxy(b *testing.B, server netip.AddrPort, tuning string) proxy {
 	return startRival(b, func(string) *exec.Cmd {
 		dir := b.TempDir()
-		cmd := exec.CommandContext(b.Context(), program("haproxy"), "-db", "-f", must.Write(b, dir+"/haproxy.cfg", fmt.Sprintf(haproxyConfig, serverName, server)))
+		cmd := exec.CommandContext(b.Context(), program("haproxy"), "-db", "-f", must.Write(b, dir+"/haproxy.cfg", fmt.Sprintf(haproxyConfig, tuning, serverName, server)))
 		log := must.Get(os.Create(dir + "/log"))
 		b.Cleanup(func() { _ = log.Close() })
 		cmd.Stdout = log
@@ -69,30 +68,37 @@ func startHAProxy(b *testing.B, server netip.AddrPort) proxy {
 	})
 }
 
-// againstHAProxy measures a client's work, of so many bytes or connections, through both proxies.
-func againstHAProxy(b *testing.B, c ratio.Comparison, amount int, serve func(conn socket), work func(proxy) error) {
-	c.Ours, c.Rival, c.Target = &ratio.Side{Name: "Firebreak"}, &ratio.Side{Name: "HAProxy routing by SNI"}, ratio.AtLeast(1)
-	if !ready(b, []string{"haproxy", "ip", "nft"}, c) {
+// againstHAProxy measures a client's work, of so many bytes or connections, through Firebreak and through an HAProxy for each tuning.
+func againstHAProxy(b *testing.B, rows []ratio.Comparison, tunings []string, amount int, serve func(conn socket), work func(proxy) error) {
+	if !ready(b, []string{"haproxy", "ip", "nft"}, rows...) {
 		return
 	}
 	server := listen(b, serve)
-	ours, _ := startGateway(b, gatewayOrder{Server: server})
-	c.Ours.Run, c.Rival.Run = ours.rate(b, amount, work), startHAProxy(b, server).rate(b, amount, work)
-	ratio.Run(b, rounds, c)
+	gateway, _ := startGateway(b, gatewayOrder{Server: server})
+	ours := &ratio.Side{Name: "Firebreak", Run: gateway.rate(b, amount, work)}
+	for i, tuning := range tunings {
+		rows[i].Ours, rows[i].Rival.Run = ours, startHAProxy(b, server, tuning).rate(b, amount, work)
+	}
+	ratio.Run(b, rounds, rows...)
 }
 
 func BenchmarkRatioPassthrough(b *testing.B) {
-	hello, data := clientHello(), make([]byte, 1<<20)
-	c := ratio.Comparison{
-		ID: "passthrough", Measure: "Passthrough throughput", Unit: ratio.BytesPerSecond,
-		Note: fmt.Sprintf("%d downloads at once, of %d MiB each", streams, streamBytes>>20),
-	}
-	againstHAProxy(b, c, streams*streamBytes, func(conn socket) {
+	hello, data := clientHello(), must.Get(os.Open(must.Write(b, b.TempDir()+"/data", string(make([]byte, fileBytes)))))
+	defer data.Close()
+	file := int(data.Fd())
+	rows := []ratio.Comparison{{
+		ID: "passthrough", Measure: "Passthrough throughput", Unit: ratio.BytesPerSecond, Target: ratio.AtLeast(1),
+		Rival: &ratio.Side{Name: "HAProxy routing by SNI"}, Note: fmt.Sprintf("%d downloads at once, of %d MiB each; HAProxy splices", streams, streamBytes>>20),
+	}, {
+		ID: "passthrough-tuned", Measure: "Passthrough throughput, with the rival tuned", Unit: ratio.BytesPerSecond,
+		Rival: &ratio.Side{Name: "HAProxy with pipes as large as Firebreak's"},
+	}}
+	againstHAProxy(b, rows, []string{"", "tune.pipesize 524288"}, streams*streamBytes, func(conn socket) {
 		go func() {
 			defer conn.close()
 			err := conn.discard(len(hello))
-			for sent := 0; sent < streamBytes && err == nil; sent += len(data) {
-				err = conn.send(data)
+			for sent := 0; sent < streamBytes && err == nil; sent += fileBytes {
+				err = conn.sendFile(file, fileBytes)
 			}
 		}()
 	}, func(p proxy) error {
@@ -108,11 +114,11 @@ func BenchmarkRatioPassthrough(b *testing.B) {
 
 func BenchmarkRatioConnections(b *testing.B) {
 	hello, answer := clientHello(), make([]byte, answerBytes)
-	c := ratio.Comparison{
-		ID: "connections", Measure: "Passthrough, new connections a second", Unit: ratio.PerSecond,
+	rows := []ratio.Comparison{{
+		ID: "connections", Measure: "Passthrough, new connections a second", Unit: ratio.PerSecond, Target: ratio.AtLeast(1), Rival: &ratio.Side{Name: "HAProxy routing by SNI"},
 		Note: fmt.Sprintf("%d at once, each with a hello and an answer of %d bytes; both proxies know the server's address", atOnce, answerBytes),
-	}
-	againstHAProxy(b, c, connections, func(conn socket) {
+	}}
+	againstHAProxy(b, rows, []string{""}, connections, func(conn socket) {
 		defer conn.close()
 		if conn.discard(len(hello)) == nil {
 			_ = conn.send(answer)

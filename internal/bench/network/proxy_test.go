@@ -32,7 +32,7 @@ var pool = netip.MustParsePrefix("198.18.0.0/16")
 
 // proxy is a running proxy, as a client sees it.
 type proxy struct {
-	namespace string
+	name, namespace string
 	// address is what a client dials for serverName.
 	address netip.AddrPort
 	pid     int
@@ -144,7 +144,7 @@ func startRival(b *testing.B, command func(listener string) *exec.Cmd) proxy {
 	start(b, cmd)
 	// Handing a file on makes it blocking, for all who share it.
 	must.Do(b, unix.SetNonblock(int(listener.Fd()), true))
-	return proxy{n.Path(), netip.AddrPortFrom(pool.Addr().Next(), 443), cmd.Process.Pid}
+	return proxy{cmd.Path, n.Path(), netip.AddrPortFrom(pool.Addr().Next(), 443), cmd.Process.Pid}
 }
 
 // startGateway runs Firebreak's proxy, and returns the certificate that a client must trust if it inspects.
@@ -159,7 +159,7 @@ func startGateway(b *testing.B, o gatewayOrder) (_ proxy, authority string) {
 	started := decode[gatewayStarted](line)
 	admitClients(b, started.Namespace, started.Listener)
 
-	p := proxy{namespace: started.Namespace, pid: cmd.Process.Pid}
+	p := proxy{name: "Firebreak", namespace: started.Namespace, pid: cmd.Process.Pid}
 	must.Do(b, inside(p.namespace, func() error {
 		reply, err := dns.Exchange(new(dns.Msg).SetQuestion(serverName+".", dns.TypeA), netip.AddrPortFrom(pool.Addr().Next(), 53).String())
 		if err == nil {
@@ -186,7 +186,9 @@ func (p proxy) cpu() (total time.Duration) {
 func (p proxy) rate(b *testing.B, amount int, work func(proxy) error) func() ratio.Sample {
 	return func() ratio.Sample {
 		used, began := p.cpu(), time.Now()
-		must.Do(b, work(p))
+		if err := work(p); err != nil {
+			b.Fatalf("through %s: %v", p.name, err)
+		}
 		took := time.Since(began)
 		return ratio.Sample{Value: float64(amount) / took.Seconds(), Phases: []ratio.Phase{{Name: "a round", Took: took}, {Name: "the proxy's CPU time in it", Took: p.cpu() - used}}}
 	}

@@ -37,6 +37,15 @@ func (s socket) send(p []byte) error {
 	return nil
 }
 
+func (s socket) sendFile(file, size int) error {
+	for offset := int64(0); offset < int64(size); {
+		if _, err := unix.Sendfile(int(s), file, &offset, size-int(offset)); err != nil && !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+	return nil
+}
+
 // unwritten is never filled: MSG_TRUNC has TCP drop the bytes that it would copy there.
 var unwritten = make([]byte, 4<<20)
 
