@@ -12,7 +12,7 @@ OPENAPI := .cache/openapi-$(OPENAPI_VERSION)/api.github.com.json
 FUZZ_TIME ?= 100000x
 
 .NOTPARALLEL:
-.PHONY: build install demo test test-full lint unit bench fuzz test-programs test-packages clean
+.PHONY: build install demo test test-full lint unit bench bench-deliveries bench-programs fuzz test-programs test-packages clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -41,7 +41,17 @@ unit: $(OPENAPI)
 	@$(ROOT) true # asks for a password once, before the packages run side by side
 	FIREBREAK_OPENAPI=$(abspath $(OPENAPI)) RAPID_SEED=1 go test $(UNIT_FLAGS) -race -count=1 -timeout=30m -exec $(ROOT) ./...
 
-bench:
+# scripts/bench.sh lists its variables, such as GROUP and ROWS.
+bench: bench-programs
+	@scripts/bench.sh
+
+bench-programs:
+	scripts/install-packages.sh bench
+	$(BUILD) -o .cache/bench/ ./cmd/... ./scripts/labhost ./scripts/benchimages ./scripts/benchtable
+	CGO_ENABLED=0 go test -trimpath -vet=off -c -o .cache/bench/bench.test ./internal/bench/vms
+	musl-gcc -static -Os -o .cache/bench/floor-init internal/bench/vms/testdata/floor-init.c
+
+bench-deliveries:
 	go test -run '^$$' -bench Deliveries -benchtime 30000x -timeout=30m -exec $(ROOT) ./jobs
 
 fuzz:
@@ -71,4 +81,4 @@ $(OPENAPI):
 	mv $@.part $@
 
 clean:
-	rm -rf bin .cache
+	rm -rf bin .cache 2>/dev/null || $(ROOT) rm -rf .cache # the images in it are root's

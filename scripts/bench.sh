@@ -1,34 +1,115 @@
 #!/usr/bin/env bash
 # Runs the comparisons, which are the benchmarks named BenchmarkRatio*, and prints their table.
-#   GROUP=network   only these groups, of: host network
-#   ROWS='a|b'      only the rows with these IDs
+# `make bench` builds what it needs, and passes on these variables:
+#   GROUP=network   only these groups, of: vm host network
+#   ROWS='a|b'      only the rows with these IDs. Those of vm are
+#                   cold tuned restored no-spare warm size-restored size-cold memory
 #   ROUNDS=3        this many rounds, in place of each comparison's own number
 #   ALONE=1         no rivals: values and phases, but no ratios
+#   TUNED=DIR       the image store with the tuned kernel (.cache/tuned)
+#   SIZED=DIR       the image store with a usual and a 10x larger image (.cache/sized)
+# Either store is made if it is missing. With the value "skip", its rows are left out.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-root=$PWD/scripts/as-root.sh
+programs=$PWD/.cache/bench
+. scripts/firecracker.sh
 log=.cache/bench.log
-settings=(FIREBREAK_BENCH_ROWS="${ROWS:-}" FIREBREAK_BENCH_ROUNDS="${ROUNDS:-}" FIREBREAK_BENCH_ALONE="${ALONE:-}")
+# Checking the stand-in GitHub's traffic would count as Firebreak's time.
+settings=(FIREBREAK_BENCH_ROWS="${ROWS:-}" FIREBREAK_BENCH_ROUNDS="${ROUNDS:-}" FIREBREAK_BENCH_ALONE="${ALONE:-}" FIREBREAK_OPENAPI=)
+# /tmp may be in memory.
+here=("$root" env TMPDIR="${TMPDIR:-/var/tmp}" "${settings[@]}")
 flags=(-test.run '^$' -test.bench '^BenchmarkRatio' -test.benchtime 1x -test.timeout 1h)
 
 # Runs the comparisons of some packages, one package at a time.
 packages() {
 	local package status=0
 	for package; do
-		go test -exec "$root env $(printf "'%s' " "${settings[@]}")" "$package" "${flags[@]}" || status=1
+		CGO_ENABLED=0 go test -vet=off -exec "$(printf "'%s' " "${here[@]}")" "$package" "${flags[@]}" || status=1
 	done
+	return $status
+}
+
+chosen() {
+	printf '%s\n' "$@" | grep -Eqx -e "${ROWS:-.*}"
+}
+
+make_tuned() {
+	[ -e "$1/names/default.json" ] || scripts/install-packages.sh kernel || return
+	printf 'image_dir: "%s"\n' "$1" >"$programs/tuned.yml"
+	"$root" firebreak image build --if-missing --kernel tuned --config "$programs/tuned.yml" >/dev/null
+}
+
+make_sized() { "$root" benchimages "$1"; }
+
+# add_store NAME DIR makes an image store if need be, and adds it to $stores.
+add_store() {
+	[ "$2" != skip ] || return 0
+	local dir
+	dir=$(realpath -m "$2")
+	"make_$1" "$dir" && stores[$1]=$dir
+}
+
+# store_disk NAME keeps a disk with a store's images for the lab host.
+store_disk() {
+	local dir=${stores[$1]} disk=$programs/$1.ext4 names
+	names=$("$root" sh -c 'cat "$0"/names/*' "$dir") || return
+	[ ! -e "$disk" ] || [ "$names" != "$(cat "$disk.names")" ] || return 0
+	echo "Writing $dir to a disk for the lab host"
+	rm -f "$disk"
+	"$root" mkfs.ext4 -q -L "$1" -O ^has_journal -T largefile -d "$dir" "$disk.part" 32G >/dev/null &&
+		echo "$names" >"$disk.names" && mv -f "$disk.part" "$disk"
+}
+
+group_vm() {
+	local -A stores=()
+	local store disks=() status=0 version
+	have_firecracker || { echo "No firecracker and jailer are on PATH, and none could be downloaded" && return 1; }
+	"$root" firebreak image build --if-missing >/dev/null || return
+	if chosen tuned; then add_store tuned "${TUNED:-.cache/tuned}" || status=1; fi
+	if chosen size-restored size-cold; then add_store sized "${SIZED:-.cache/sized}" || status=1; fi
+	version=$(firecracker --version | sed -n 1p)
+	if firecracker_boots_here; then
+		echo "VMs: $version on this machine's KVM."
+		for store in "${!stores[@]}"; do here+=("FIREBREAK_BENCH_${store^^}=${stores[$store]}"); done
+		"${here[@]}" FIREBREAK_BENCH_VM=kvm bench.test "${flags[@]}" || return
+	else
+		echo "VMs: $version in the lab host, which has one CPU that $(qemu-system-x86_64 --version | sed -n '1s/ emulator version \([0-9.]*\).*/ \1/p') emulates."
+		for store in "${!stores[@]}"; do
+			store_disk "$store" || return
+			disks+=("$programs/$store.ext4")
+			settings+=("FIREBREAK_BENCH_${store^^}=/lab/bin/$store")
+		done
+		in_lab "$programs"/{bench.test,floor-init} "${disks[@]}" -- \
+			"$(printf '%q ' env "${settings[@]}" FIREBREAK_BENCH_VM=emulated bench.test "${flags[@]}")" || return
+	fi
 	return $status
 }
 
 group_host() { packages ./jobs; }
 group_network() { packages ./internal/bench/network; }
 
-mkdir -p .cache
-: >"$log"
-status=0
-for group in ${GROUP:-host network}; do
-	"group_$group" 2>&1 | tee -a "$log" || status=1
+for group in ${GROUP:=vm host network}; do
+	declare -F "group_$group" >/dev/null || { echo "There is no group \"$group\". GROUP takes vm, host and network." >&2 && exit 2; }
 done
+"$root" true # asks for a password once
+: >"$log"
+failed=()
+for group in $GROUP; do
+	echo "=== $group"
+	# The results are for the table.
+	"group_$group" 2>&1 | tee -a "$log" | sed -uE 's/RATIO \{"id":"([^"]*)".*/measured \1/' || failed+=("$group")
+done
+
+{
+	echo "Machine: $(nproc) CPUs ($(sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo)), $(awk '/^MemTotal/ { printf "%.0f", $2 / 2^20 }' /proc/meminfo) GiB," \
+		"Linux $(uname -r). The run took $((SECONDS / 60)) min $((SECONDS % 60)) s."
+	grep '^VMs: ' "$log" || true
+	echo
+	benchtable <"$log"
+	for group in "${failed[@]}"; do
+		printf '\nThe group %s failed, so rows may be missing. %s has its output.\n' "$group" "$log"
+	done
+} >.cache/bench.md
 echo
-go run ./scripts/benchtable <"$log"
-exit $status
+cat .cache/bench.md
+[ ${#failed[@]} = 0 ]

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Installs the Debian or Ubuntu packages that are missing: "run" for Firebreak itself, "test" for its tests too.
+# Installs the Debian or Ubuntu packages that are missing: "run" for Firebreak itself,
+# and beside those "test", "bench", or "kernel" for building the tuned one.
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
 missing=
@@ -27,6 +28,21 @@ if [ "$1" = test ]; then
 	need npm npm
 	need python3-pip pip3
 fi
+if [ "$1" = bench ]; then
+	need musl-tools musl-gcc
+	need iproute2 ip
+	need nftables nft
+	need haproxy haproxy
+	need nginx nginx
+fi
+if [ "$1" = kernel ]; then
+	for program in bc bison flex gcc make; do
+		need $program $program
+	done
+	need libc6-dev /usr/include/stdio.h
+	need libelf-dev /usr/include/libelf.h
+	need xz-utils xz
+fi
 
 [ -n "$missing" ] || exit 0
 if ! command -v apt-get >/dev/null; then
@@ -36,5 +52,15 @@ fi
 echo "Installing:$missing"
 root=$(dirname "$0")/as-root.sh
 "$root" apt-get -qq update
+# Debian starts a server as it installs it, unless it is masked. The benchmarks start their own.
+servers=
+for package in $missing; do
+	case $package in haproxy | nginx) servers="$servers $package.service" ;; esac
+done
+# shellcheck disable=SC2086 # one word for each
+if [ -n "$servers" ] && [ -d /run/systemd/system ]; then
+	"$root" systemctl -q mask --runtime $servers
+	trap '"$root" systemctl -q unmask --runtime $servers; "$root" systemctl -q disable $servers' EXIT
+fi
 # shellcheck disable=SC2086 # one word for each package
 "$root" env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $missing >/dev/null

@@ -4,8 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 programs=$PWD/.cache/test
-root=$PWD/scripts/as-root.sh
-export PATH=$programs:$PATH:$PWD/.cache/firecracker
+. scripts/firecracker.sh
 clients=$PWD/.cache/clients
 lab_files=()
 suite=(e2e.test -test.v -test.timeout=1h "$@")
@@ -16,8 +15,7 @@ run_here() {
 }
 
 one_lab() {
-	"$root" labhost "$programs"/{firebreak,firebreak-agent,e2e.test,musl-{lookup,stat,loader,sh},openapi.json} \
-		"$(command -v firecracker)" "$(command -v jailer)" "${lab_files[@]}" -- \
+	in_lab "$programs"/{e2e.test,musl-{lookup,stat,loader,sh},openapi.json} "${lab_files[@]}" -- \
 		FIREBREAK_TEST_BACKEND=firecracker FIREBREAK_TEST_CLIENTS=/lab/bin/clients FIREBREAK_OPENAPI=/lab/bin/openapi.json "$(printf '%q ' "${suite[@]}" "$@")"
 }
 
@@ -35,10 +33,6 @@ run_in_lab() {
 	wait $! || status=1
 	cat "$programs/second-lab.log"
 	return $status
-}
-
-have_firecracker() {
-	{ command -v firecracker && command -v jailer; } >/dev/null || firebreak setup --dir .cache/firecracker
 }
 
 "$root" firebreak image build --if-missing
@@ -59,7 +53,7 @@ for backend in ${BACKENDS:-qemu firecracker}; do
 		exit 0
 	else
 		version=$(firecracker --version | sed -n 1p)
-		if "$root" firebreak doctor --backend firecracker >/dev/null 2>&1; then
+		if firecracker_boots_here; then
 			echo "=== VM tests on $version"
 			run_here firecracker
 		else

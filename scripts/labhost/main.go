@@ -7,6 +7,7 @@
 //	sudo labhost bin/firebreak bin/firebreak-agent "$(which firecracker)" "$(which jailer)" -- 'firebreak doctor'
 //
 // The files and folders are in /lab/bin, which is on its PATH, and the image store is in its usual place.
+// A file NAME.ext4 is not copied, which takes ten seconds a gigabyte: its file system, labelled NAME, is mounted read-only at /lab/bin/NAME.
 package main
 
 import (
@@ -37,7 +38,7 @@ const (
 	// With two, QEMU 7.2 now and then hangs a nested guest or makes it triple-fault.
 	cpus     = 1
 	memory   = 4 << 30
-	diskSize = 16 << 30
+	diskSize = "16G"
 	prelude  = `
 mkdir -p /lab /var/lib/firebreak /workspace/tmp
 mount LABEL=lab /lab
@@ -89,14 +90,23 @@ func run(ctx context.Context, files []string, command string) (int, error) {
 		return 0, err
 	}
 	defer os.RemoveAll(dir)
-	scratch := rootfs.Scratch{Path: dir + "/scratch", Size: diskSize}
-	if err := errors.Join(scratch.Create(ctx), makePayload(ctx, dir, store, image, files)); err != nil {
+	drives := []string{store.Path(image.Root) + ",readonly=on", dir + "/scratch", dir + "/payload"}
+	var copied []string
+	for _, file := range files {
+		if name, isDisk := strings.CutSuffix(filepath.Base(file), ".ext4"); isDisk {
+			drives = append(drives, strings.ReplaceAll(file, ",", ",,")+",readonly=on")
+			command = fmt.Sprintf("mount --mkdir -r LABEL=%s /lab/bin/%[1]s\n%s", name, command)
+		} else {
+			copied = append(copied, file)
+		}
+	}
+	if err := makeDisks(ctx, dir, store, image, copied); err != nil {
 		return 0, err
 	}
 	link, stop, err := boot(ctx, dir, qemu.Config{
 		Emulated: true, CPU: "EPYC,+svm,+npt", CPUs: cpus, Memory: memory, LinkFD: 3,
 		Kernel: store.Path(image.Kernel), Initramfs: initramfs, KernelArgs: "console=ttyS0 quiet panic=-1 " + guest.SerialArg,
-		Drives: []string{store.Path(image.Root) + ",readonly=on", scratch.Path, dir + "/payload"},
+		Drives: drives,
 	})
 	if err != nil {
 		return 0, err
@@ -128,8 +138,8 @@ func heartbeat() <-chan guest.Input {
 	return beats
 }
 
-// makePayload writes a disk with the files and the default image.
-func makePayload(ctx context.Context, dir string, store images.Store, image images.Image, files []string) error {
+// makeDisks writes a disk with the files and the default image, and an empty one. Both are sparse, so that several lab hosts fit on a machine.
+func makeDisks(ctx context.Context, dir string, store images.Store, image images.Image, files []string) error {
 	tree := dir + "/tree"
 	inside := images.Store{Dir: tree + "/images"}
 	err := errors.Join(os.MkdirAll(tree+"/bin", 0o755), os.MkdirAll(inside.Dir+"/blobs", 0o755))
@@ -143,6 +153,7 @@ func makePayload(ctx context.Context, dir string, store images.Store, image imag
 		{"cp", "-r", store.Dir + "/names", inside.Dir},
 		slices.Concat([]string{"cp", "--recursive", "--dereference", "--target-directory", tree + "/bin"}, files),
 		{"mkfs.ext4", "-q", "-L", "lab", "-O", "^has_journal", "-d", tree, dir + "/payload", "4G"},
+		{"mkfs.ext4", "-q", "-m0", "-L", rootfs.ScratchLabel, "-O", "^has_journal", "-E", "lazy_itable_init=1", dir + "/scratch", diskSize},
 	} {
 		if out, failed := exec.CommandContext(ctx, argv[0], argv[1:]...).CombinedOutput(); failed != nil {
 			return fmt.Errorf("%s: %w: %s", argv[0], failed, out)

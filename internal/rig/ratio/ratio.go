@@ -133,12 +133,21 @@ func Run(b testing.TB, rounds int, comparisons ...Comparison) []Result {
 	}
 	var results []Result
 	for _, c := range chosen {
-		result := c.result()
-		result.summarise(samples[c.Ours], samples[c.Rival], !Alone())
-		result.Print()
-		results = append(results, result)
+		var rival []Sample
+		if !Alone() {
+			rival = samples[c.Rival]
+		}
+		results = append(results, Report(c, samples[c.Ours], rival))
 	}
 	return results
+}
+
+// Report prints the result of samples that were taken without Run. The rival has one for each of ours, one for all, or none.
+func Report(c Comparison, ours, rival []Sample) Result {
+	result := c.result()
+	result.summarise(ours, rival)
+	result.Print()
+	return result
 }
 
 // interleave reverses the order in every other round, so that no side always follows the same one.

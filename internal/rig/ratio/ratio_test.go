@@ -42,6 +42,10 @@ func TestRatiosAreTakenWithinRounds(t *testing.T) {
 	must.Equal(t, "second ratio", results[1].Ratio, 1)
 }
 
+func TestOneRivalSampleServesAll(t *testing.T) {
+	must.Equal(t, "ratio", Report(Comparison{}, []Sample{{Value: 1}, {Value: 9}, {Value: 2}}, []Sample{{Value: 4}}).Ratio, 0.5)
+}
+
 func TestMedian(t *testing.T) {
 	must.Equal(t, "one", Median([]float64{7}), 7)
 	must.Equal(t, "even", Median([]float64{9, 1, 2, 4}), 3)
@@ -75,7 +79,7 @@ func TestBetween(t *testing.T) {
 }
 
 func TestTableOfARunsOutput(t *testing.T) {
-	output := "goos: linux\nBenchmarkRatio \t"
+	output := "goos: linux\n--- FAIL: BenchmarkRatioLost\nBenchmarkRatio \t"
 	for _, r := range []Result{
 		{Measure: "Start", Unit: Seconds, Target: AtMost(0.2), Emulated: true, Rounds: 5, Ratio: 0.2, Low: 0.0912, High: 0.25, Note: "a note",
 			Ours: Summary{Value: 0.5, Phases: []Phase{{"boot", 1500 * time.Microsecond}}}, Rival: Summary{Name: "a|b", Value: 2.5}},
@@ -91,7 +95,7 @@ func TestTableOfARunsOutput(t *testing.T) {
 		"0.210x (0 to 0) | - | - | 0 | **missed** | no |",
 		"| at least 1.0x | 0.990x (0 to 0) | 1234 MiB/s | - | 0 | **missed** |",
 		"0.800x (0 to 0) | - | - | 0 | met |",
-		"| Start | boot 1.50 ms |", "- Start: a note", "Could not run:\n\n- Tuned: no kernel")
+		"| Start | boot 1.50 ms |", "- Start: a note", "Could not run:\n\n- BenchmarkRatioLost: it failed", "\n- Tuned: no kernel")
 	_, err := Read(strings.NewReader(prefix + `{"id":`))
 	must.Fail(t, err, "damaged")
 }

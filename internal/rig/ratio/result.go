@@ -65,16 +65,16 @@ type Summary struct {
 	Phases []Phase `json:"phases,omitzero"`
 }
 
-func (r *Result) summarise(ours, rival []Sample, compare bool) {
+func (r *Result) summarise(ours, rival []Sample) {
 	r.Rounds = len(ours)
 	r.Ours.summarise(ours)
-	if !compare {
+	if len(rival) == 0 {
 		return
 	}
 	r.Rival.summarise(rival)
 	var ratios []float64
 	for i := range ours {
-		ratios = append(ratios, ours[i].Value/rival[i].Value)
+		ratios = append(ratios, ours[i].Value/rival[i%len(rival)].Value)
 	}
 	r.Low, r.Ratio, r.High = quantile(ratios, 0.25), Median(ratios), quantile(ratios, 0.75)
 }
@@ -121,12 +121,15 @@ func (r Result) line() string {
 	return prefix + string(encoded) + "\n"
 }
 
-// Read returns the results in a run's output.
+// Read returns the results in a run's output, with one for each benchmark that failed.
 func Read(output io.Reader) ([]Result, error) {
 	var results []Result
 	lines := bufio.NewScanner(output)
 	lines.Buffer(nil, 16<<20)
 	for lines.Scan() {
+		if _, name, failed := strings.Cut(lines.Text(), "--- FAIL: "); failed {
+			results = append(results, Result{Measure: name, Skipped: "it failed, and the output above says why"})
+		}
 		// Go prints a benchmark's name with no end of line, so a result may follow it.
 		_, encoded, found := strings.Cut(lines.Text(), prefix+"{")
 		if !found {
