@@ -86,6 +86,17 @@ func (n *Namespace) ReadDrops() ([]Drop, error) {
 	return drops, nil
 }
 
+// DropsWaiting reports whether ReadDrops has something to return at once. The kernel queues each description as it drops the packet.
+func (n *Namespace) DropsWaiting() (waiting bool) {
+	if raw, err := n.drops.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			_, _, err := unix.Recvfrom(int(fd), nil, unix.MSG_PEEK|unix.MSG_DONTWAIT)
+			waiting = err == nil
+		})
+	}
+	return waiting
+}
+
 // SetDropDeadline makes ReadDrops fail from time t on.
 func (n *Namespace) SetDropDeadline(t time.Time) error { return n.drops.SetReadDeadline(t) }
 

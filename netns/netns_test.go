@@ -156,7 +156,9 @@ func TestA15EveryDropIsCounted(t *testing.T) {
 		"[{icmp 198.19.255.1:0}]":    frame(guest, unix.IPPROTO_ICMP, 0),
 		"[{ip/47 198.19.255.1:0}]":   frame(guest, unix.IPPROTO_GRE, 0),
 	} {
+		must.Equal(t, "waiting before", n.DropsWaiting(), false)
 		must.Get(tap.Write(packet))
+		must.Eventually(t, "the drop to be waiting", n.DropsWaiting)
 		must.Equal(t, "drop", fmt.Sprint(must.Get(n.ReadDrops())), want)
 	}
 	for range 5000 {

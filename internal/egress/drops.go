@@ -11,6 +11,7 @@ import (
 // Drops tells of the packets that a namespace discards.
 type Drops interface {
 	ReadDrops() ([]netns.Drop, error)
+	DropsWaiting() bool
 	SetDropDeadline(time.Time) error
 	Dropped() (int64, error)
 }
@@ -46,8 +47,8 @@ func (g *Gateway) recordDrops() {
 	if err != nil {
 		return
 	}
-	_ = source.SetDropDeadline(time.Now().Add(50 * time.Millisecond))
-	for more := true; more && read < total; {
+	_ = source.SetDropDeadline(time.Time{})
+	for more := true; more && read < total && source.DropsWaiting(); {
 		more = readOnce()
 	}
 	if total > recorded {

@@ -47,6 +47,10 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
+func insideOf(n *netns.Namespace) egress.Inside {
+	return egress.Inside{Proxy: n.Proxy, DNSStream: n.DNSStream, DNSPackets: n.DNSPackets, Destination: n.Destination, Drops: n}
+}
+
 // serveGateway sets one up as a job gets it, but with limits that a benchmark does not reach. They are still counted.
 func serveGateway(o gatewayOrder) {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
@@ -57,7 +61,7 @@ func serveGateway(o gatewayOrder) {
 	host := must.Get(policy.ParseHost(serverName))
 	rule, plenty := policy.RuleFor(host, 443), egress.Cap{Bytes: 1 << 50}
 	c := egress.Config{
-		Inside:  egress.Inside{Proxy: n.Proxy, DNSStream: n.DNSStream, DNSPackets: n.DNSPackets, Destination: n.Destination, Drops: n},
+		Inside:  insideOf(n),
 		Outside: egress.System(netip.AddrPort{}), Policy: policy.Policy{rule}, Pins: policy.Pins{host: o.Server}, Pool: pool, Sink: record.Append,
 		Limits: egress.Limits{Connections: 1024, Names: 4096, Events: math.MaxInt, Rate: 1 << 40, Upload: plenty, UploadPerHost: plenty},
 	}

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -17,6 +18,7 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
 
+	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/osthread"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 	"github.com/firebreak-ci/firebreak/internal/rig/ratio"
@@ -150,6 +152,11 @@ func startRival(b *testing.B, command func(listener string) *exec.Cmd) proxy {
 // startGateway runs Firebreak's proxy, and returns the certificate that a client must trust if it inspects.
 func startGateway(b *testing.B, o gatewayOrder) (_ proxy, authority string) {
 	o.Dir = b.TempDir()
+	b.Cleanup(func() {
+		if record, _ := os.ReadFile(joblog.Dir(o.Dir).Events()); b.Failed() {
+			b.Logf("Firebreak's refusals and errors: %s", regexp.MustCompile(`.*"(denied|refused|error)".*`).FindAll(record, 5))
+		}
+	})
 	cmd := exec.CommandContext(b.Context(), must.Get(os.Executable()))
 	cmd.Env = append(os.Environ(), orderVariable+"="+encode(o))
 	out := must.Get(cmd.StdoutPipe())
