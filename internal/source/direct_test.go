@@ -103,6 +103,7 @@ func TestANewCommitTakesOneRequestAndNoNewProcess(t *testing.T) {
 			must.Equal(t, "the first of its namespace", strings.HasSuffix(p.Status("NSpid"), "\t1"), true)
 		}
 	}
+	must.Do(t, w.repo.Prestart())
 	commit := w.push(w.base, files{
 		"large": large, jobfile.Name: "jobs", "empty": "", "a/b/c": "same", "a/d": "same", "x/b/c": "same",
 		"link": fakegithub.Symlink + "/etc/passwd", "sub": fakegithub.Submodule + w.base, "run": fakegithub.Executable + "#!",
@@ -120,6 +121,7 @@ func TestANewCommitTakesOneRequestAndNoNewProcess(t *testing.T) {
 	must.Equal(t, "packs with the large file", w.inspect("find objects/pack -name '*.pack' -size +50k | wc -l"), "1")
 	must.Equal(t, "files that git does not own", w.inspect("find . ! -uid $(stat -c %u .)"), "")
 	w.stop()
+	w.hub.Close()
 	must.Equal(t, "processes left", fmt.Sprint(inventory.Descendants()), "[]")
 }
 

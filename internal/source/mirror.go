@@ -134,7 +134,7 @@ func (m Mirror) FetchCommit(ctx context.Context, from Remote, commit string, int
 	m.fetching.Lock()
 	direct := m.fetchDirectly(ctx, from, commit, into)
 	m.fetching.Unlock()
-	if direct == nil || errors.Is(direct, ErrTooLarge) || errors.Is(direct, errNoRoom) {
+	if direct == nil || errors.Is(direct, ErrTooLarge) || errors.Is(direct, errNoRoom) || ctx.Err() != nil {
 		return direct
 	}
 	// Git copes with more kinds of server, and its words tell best what is wrong.

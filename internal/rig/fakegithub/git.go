@@ -2,16 +2,12 @@ package fakegithub
 
 import (
 	"bytes"
-	"compress/gzip"
 	"context"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 )
 
@@ -96,56 +92,4 @@ func (r *Repository) git(stdin string, args ...string) (string, error) {
 		return "", fmt.Errorf("git %s: %w: %s", args[0], err, stderr.String())
 	}
 	return strings.TrimSpace(string(out)), nil
-}
-
-func (s *Server) serveGit(w http.ResponseWriter, r *http.Request) {
-	user, token, _ := r.BasicAuth()
-	s.mu.Lock()
-	_, err := s.authorize(r, token, "contents", "read")
-	s.mu.Unlock()
-	if err != nil || user != "x-access-token" {
-		http.Error(w, "git needs the user x-access-token, and a token that can read this repository", http.StatusUnauthorized)
-		return
-	}
-	if err := s.uploadPack(w, r); err != nil {
-		http.Error(w, "cannot run git: "+err.Error(), http.StatusInternalServerError)
-	}
-}
-
-// uploadPack is the smart HTTP protocol. "git http-backend" would start two more programs for each request, on the CPUs that are being measured.
-func (s *Server) uploadPack(w http.ResponseWriter, r *http.Request) (err error) {
-	body, protocol := io.Reader(r.Body), r.Header.Get("Git-Protocol")
-	if r.Header.Get("Content-Encoding") == "gzip" {
-		if body, err = gzip.NewReader(body); err != nil {
-			return err
-		}
-	}
-	request, err := io.ReadAll(body)
-	if err != nil {
-		return err
-	}
-	args, kind, preface := []string{"upload-pack", "--stateless-rpc", "--strict"}, "result", ""
-	if r.Method == http.MethodGet {
-		if args, kind = append(args, "--advertise-refs"), "advertisement"; protocol != "version=2" {
-			preface = "001e# service=git-upload-pack\n0000"
-		}
-	} else if r.Header.Get("Content-Type") != "application/x-git-upload-pack-request" {
-		http.Error(w, "that is no request of git's", http.StatusUnsupportedMediaType)
-		return nil
-	}
-	cmd := exec.CommandContext(r.Context(), "git", append(args, filepath.Join(s.dir, r.PathValue("owner"), r.PathValue("repo")))...)
-	cmd.Env, cmd.Stdin = []string{"GIT_CONFIG_NOSYSTEM=1", "GIT_PROTOCOL=" + protocol, "PATH=" + os.Getenv("PATH")}, bytes.NewReader(request)
-	reply, err := cmd.StdoutPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
-	if err != nil {
-		return err
-	}
-	// GitHub does its work on its own CPUs, so the stand-in takes only what the daemon leaves.
-	_ = syscall.Setpriority(syscall.PRIO_PROCESS, cmd.Process.Pid, 15)
-	w.Header().Set("Content-Type", "application/x-git-upload-pack-"+kind)
-	_, _ = io.Copy(w, io.MultiReader(strings.NewReader(preface), reply))
-	_, _ = reply.Close(), cmd.Wait() // git has put any error into its reply
-	return nil
 }

@@ -38,6 +38,8 @@ const (
 // Fault is how one request goes wrong. The zero Fault is none.
 type Fault struct {
 	Delay time.Duration
+	// Until, if set, has the request wait until it is closed.
+	Until <-chan struct{}
 	// Status, if set, is the answer, and the request has no effect.
 	Status int
 	Header http.Header
@@ -69,6 +71,7 @@ type Server struct {
 	hook       string
 	attempts   []*attempt
 	clock      time.Time
+	uploaders  []uploader
 
 	registrations []registration
 }
@@ -129,6 +132,12 @@ func Start(dir string) (*Server, error) {
 func (s *Server) Close() {
 	s.server.Close()
 	s.sending.Wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, git := range s.uploaders {
+		git.end()
+	}
+	s.uploaders = nil
 }
 
 // tick returns a time a second after the last. It runs under the server's lock.
@@ -174,6 +183,9 @@ func (s *Server) withFaults(next http.HandlerFunc) http.HandlerFunc {
 		}
 		s.mu.Unlock()
 		time.Sleep(fault.Delay)
+		if fault.Until != nil {
+			<-fault.Until
+		}
 		switch {
 		case fault.Status != 0:
 			maps.Copy(w.Header(), fault.Header)
