@@ -135,6 +135,15 @@ func TestWholeHistoriesStayWhole(t *testing.T) {
 	sibling := w.push(w.push(hidden, files{"hidden": "1", "a": "3"}), files{"hidden": "1", "a": "4"})
 	must.Do(t, w.fetch(sibling))
 	must.Equal(t, "history", w.inspect("git rev-list --objects "+sibling+" >/dev/null; git rev-list --count "+sibling), "5")
+
+	asked := len(w.hub.Requests())
+	must.Do(t, w.FetchHistory(t.Context(), w.remote, w.base, sibling, w.base))
+	must.Equal(t, "requests for what is here", len(w.hub.Requests()), asked)
+	must.Do(t, w.FetchHistory(t.Context(), w.remote, w.base, cut))
+	must.Equal(t, "the history that was cut", w.inspect("test ! -e shallow; git rev-list --count "+cut), "4")
+	absent := w.push(cut, nil)
+	must.Do(t, w.FetchHistory(t.Context(), w.remote, w.base, absent))
+	must.Equal(t, "that of a new commit", w.inspect("git rev-list --count "+absent), "5")
 }
 
 func TestTips(t *testing.T) {

@@ -240,12 +240,48 @@ func (m Mirror) FetchHistory(ctx context.Context, from Remote, trunk string, com
 			return err
 		}
 	}
+	if m.hasHistory(ctx, commits) {
+		return nil
+	}
 	for _, commit := range commits {
 		if err := m.fetchCommit(ctx, from, commit, Head, true); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// hasHistory reports whether the commits are here, and none of their ancestors is cut off from its parents.
+func (m Mirror) hasHistory(ctx context.Context, commits []string) bool {
+	if slices.ContainsFunc(commits, func(commit string) bool { return !isID(commit) }) {
+		return false
+	}
+	root, err := os.OpenRoot(m.dir)
+	if err != nil {
+		return false
+	}
+	defer root.Close()
+	m.fetching.Lock()
+	defer m.fetching.Unlock()
+	cut, err := readShallow(root)
+	if err != nil {
+		return false
+	}
+	if len(cut) == 0 {
+		return m.read(ctx, func(r *reader) error {
+			found, err := r.get(commits...)
+			if slices.ContainsFunc(found, func(o object) bool { return o.kind != commitType }) {
+				return errOddObject
+			}
+			return err
+		}) == nil
+	}
+	return m.git(ctx, call{args: slices.Concat([]string{"rev-list", "--max-parents=0"}, commits, []string{"--"})}, &lineWriter{line: func(first string) error {
+		if _, isCut := slices.BinarySearch(cut, first); isCut {
+			return errOddObject
+		}
+		return nil
+	}}) == nil
 }
 
 func (m Mirror) exists(suffix string) bool {

@@ -36,11 +36,16 @@ var (
 	errStalled  = errors.New("the server's reply has stalled")
 )
 
+func (ms *Mirrors) connections() (*http.Transport, error) {
+	ms.connect.Do(func() { ms.transport, ms.transportErr = ms.Uplink.Transport() })
+	return ms.transport, ms.transportErr
+}
+
 // ask sends one command, and has read take the reply.
 func (ms *Mirrors) ask(ctx context.Context, from Remote, command string, arguments []string, read func(*packets) error) error {
-	ms.connect.Do(func() { ms.transport, ms.transportErr = ms.Uplink.Transport() })
-	if ms.transportErr != nil {
-		return ms.transportErr
+	transport, err := ms.connections()
+	if err != nil {
+		return err
 	}
 	body := append(appendPacket(nil, "command="+command), delimiterPacket...)
 	for _, argument := range arguments {
@@ -62,7 +67,7 @@ func (ms *Mirrors) ask(ctx context.Context, from Remote, command string, argumen
 	counted := &counter{}
 	go counted.watch(ctx, cancel)
 	// With no http.Client, no redirect is followed.
-	reply, err := ms.transport.RoundTrip(request)
+	reply, err := transport.RoundTrip(request)
 	if err != nil {
 		return err
 	}

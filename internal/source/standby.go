@@ -76,6 +76,9 @@ func (ms *Mirrors) Keep() (stop func()) {
 		s.mu.Unlock()
 		s.dismiss(func(*process) bool { return true })
 		s.running.Wait()
+		if transport, err := ms.connections(); err == nil {
+			transport.CloseIdleConnections()
+		}
 	}
 }
 
