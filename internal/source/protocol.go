@@ -195,7 +195,8 @@ func (p *packets) refs(wanted []string) (map[string]string, error) {
 
 // pack reads the reply to "fetch", and reports whether the server has cut the history at commit. It may do so nowhere else.
 func (p *packets) pack(commit string, to io.Writer) (shallow bool, err error) {
-	for line, mark := "", ""; line != "packfile"; {
+	var line, mark string
+	for line != "packfile" {
 		switch line, mark, err = p.line(); {
 		case err != nil:
 			return false, err
