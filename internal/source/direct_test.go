@@ -248,7 +248,7 @@ func TestA21LargeAndOddObjectsAreLeftToGit(t *testing.T) {
 	}
 
 	// What is remembered from one commit counts against the next one's budget.
-	half := files{"a": noise(readBudget * 2 / 3)}
+	half := files{"folder/a": noise(readBudget * 2 / 3)}
 	for _, want := range []error{nil, errOverBudget} {
 		commit := w.push(w.base, half)
 		must.Do(t, w.fetch(commit))
