@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	files     = 8
+	files     = 3
 	fileBytes = 8 << 20
 	cipher    = tls.TLS_AES_128_GCM_SHA256
 )

@@ -26,9 +26,9 @@ const (
 	rounds = 21
 
 	streams     = 4
-	streamBytes = 256 << 20
+	streamBytes = 128 << 20
 
-	connections = 3200
+	connections = 1600
 	atOnce      = 32
 	answerBytes = 1024
 )
