@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/mask"
@@ -159,15 +160,34 @@ func writeReply(w http.ResponseWriter, reply *http.Response) error {
 	if reply.Header.Get("Content-Length") == "" && reply.ContentLength != 0 {
 		_ = out.control.Flush() // the body may be long in coming
 	}
-	buf := buffers.Get().(*[copyBuffer]byte)
-	defer buffers.Put(buf)
-	if _, err := io.CopyBuffer(out, reply.Body, buf[:]); err != nil {
+	buf := replyBuffers.Get().(*[replyBuffer]byte)
+	defer replyBuffers.Put(buf)
+	body := io.Reader(reply.Body)
+	if reply.ContentLength > 0 {
+		body = gathering{body}
+	}
+	if _, err := io.CopyBuffer(out, body, buf[:]); err != nil {
 		return err
 	}
 	for name, values := range reply.Trailer {
 		w.Header()[http.TrailerPrefix+name] = values
 	}
 	return nil
+}
+
+const replyBuffer = 4 * maxRecord
+
+var replyBuffers = sync.Pool{New: func() any { return new([replyBuffer]byte) }}
+
+// gathering reads on after a full TLS record, since each write to the guest costs more than its bytes.
+// It is only for a body of known length: a stream may pause for good at any byte.
+type gathering struct{ io.Reader }
+
+func (g gathering) Read(p []byte) (total int, err error) {
+	for n := maxRecord; n >= maxRecord && total < len(p) && err == nil; total += n {
+		n, err = g.Reader.Read(p[total:])
+	}
+	return total, err
 }
 
 type flushing struct {
