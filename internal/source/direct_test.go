@@ -320,6 +320,7 @@ func TestJobsShareAPackAndNoneWaitsForAnothersGuest(t *testing.T) {
 			must.Equal(t, "packs made", made.Load(), wantMade)
 			whole("b")
 			time.Sleep(2 * sharedTime)
+			synctest.Wait()
 			must.Equal(t, "packs kept", len(packs.recent), 0)
 		})
 	}
