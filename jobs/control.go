@@ -12,6 +12,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/internal/source"
 	"github.com/firebreak-ci/firebreak/internal/store"
 )
@@ -27,11 +28,13 @@ const (
 
 var errNoRoom = fmt.Errorf("%w that fits", store.ErrNoJob)
 
-// control is all that a worker can ask. Every call but claim returns
-// store.ErrStale, and does nothing, for a lease that is no longer held.
+// control is all that a worker can ask. Every call about a lease returns
+// store.ErrStale, and does nothing, if that is no longer held.
 type control interface {
 	// claim leases the job whose turn it is, if that fits. Otherwise, after a wait that ctx can cut short, it returns store.ErrNoJob.
 	claim(ctx context.Context, free room) (assignment, error)
+	// expected waits until jobs are likely to be queued soon, and returns their VMs' shapes. It promises nothing.
+	expected(ctx context.Context) ([]machine.Shape, error)
 	renew(ctx context.Context, l store.Lease) (cancel bool, err error)
 	// source writes a git pack of the job's commit.
 	source(ctx context.Context, l store.Lease, w io.Writer) error
@@ -64,7 +67,7 @@ type attempt struct {
 func (s *Service) claim(ctx context.Context, free room) (assignment, error) {
 	// A claim that is under way is not abandoned: its job would wait out a whole lease.
 	job, err := s.claimNext(context.WithoutCancel(ctx), free)
-	if err != nil {
+	if s.backlog.Store(errors.Is(err, errNoRoom)); err != nil {
 		s.rush.end(unclaimed)
 	}
 	if errors.Is(err, store.ErrNoJob) && (!errors.Is(err, errNoRoom) || sleep(ctx, claimPause)) {

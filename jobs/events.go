@@ -47,6 +47,11 @@ func (p *planning) pullRequest(ctx context.Context, e webhook.Event) error {
 		}
 	}
 
+	if !pr.Closed {
+		// A commit is fetched before anyone has approved it in any case, so that need not wait for the answers either.
+		r.fetching = p.beginFetch(ctx, r)
+		defer r.fetching.end()
+	}
 	now, err := p.github.PullRequest(ctx, onGitHub(t), pr.Number)
 	differs := err == nil && ((now.State == "closed") != pr.Closed || now.Head.SHA != pr.HeadSHA || now.Base.Ref != pr.BaseBranch)
 	switch {
@@ -85,7 +90,10 @@ func (p *planning) push(ctx context.Context, e webhook.Event) (err error) {
 		return nil
 	}
 	if r.HeadSHA != "" {
-		return p.plan(ctx, r, p.judgePush(ctx, &r.Trigger, e.Sender))
+		r.fetching = p.beginFetch(ctx, r)
+		defer r.fetching.end()
+		err := p.judgePush(ctx, &r.Trigger, e.Sender)
+		return p.plan(ctx, r, err)
 	}
 	code, err := p.openSource(ctx, r.Trigger)
 	if err == nil {

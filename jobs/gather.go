@@ -102,6 +102,34 @@ func (c code) confirm(ctx context.Context, ref, commit string) (err error) {
 	return nil
 }
 
+// fetching is a request's commit on its way into the mirror.
+type fetching struct {
+	stop context.CancelFunc
+	// The rest is set once done is closed.
+	done chan struct{}
+	code code
+	// err says that the repository cannot be read at all, and headErr that the commit cannot.
+	err, headErr error
+}
+
+func (p *planning) beginFetch(ctx context.Context, r request) *fetching {
+	f := &fetching{done: make(chan struct{})}
+	ctx, f.stop = context.WithCancel(ctx)
+	go func() {
+		defer close(f.done)
+		if f.code, f.err = p.openSource(ctx, r.Trigger); f.err == nil {
+			f.headErr = f.code.fetchWithTips(ctx, r)
+		}
+	}()
+	return f
+}
+
+// end gives up what is left of it, so that nothing of a task outlasts its turn at the repository.
+func (f *fetching) end() {
+	f.stop()
+	<-f.done
+}
+
 // fetchWithTips fetches a request's commit, and meanwhile asks where the refs are that its plan can need.
 // The commit is of no use if its ref has moved on, and then the answer is errOvertaken.
 func (c *code) fetchWithTips(ctx context.Context, r request) error {
@@ -111,16 +139,15 @@ func (c *code) fetchWithTips(ctx context.Context, r request) error {
 	} else if r.Event == jobfile.PullRequest {
 		refs = append(refs, branchPrefix+r.BaseBranch)
 	}
-	fetching, stop := context.WithCancel(ctx)
+	wanted, stop := context.WithCancel(ctx)
 	defer stop()
 	fetched := make(chan error)
-	go func() { fetched <- c.FetchCommit(fetching, c.remote, r.HeadSHA, source.Head) }()
+	go func() { fetched <- c.FetchCommit(wanted, c.remote, r.HeadSHA, source.Head) }()
 	c.listed = c.Tips(ctx, c.remote, slices.Compact(refs)...)
 	if r.ref != "" {
 		if err := c.confirm(ctx, r.ref, r.HeadSHA); err != nil {
 			stop()
-			<-fetched
-			return err
+			return cmp.Or(err, <-fetched)
 		}
 	}
 	return <-fetched
@@ -141,17 +168,19 @@ func (p *planning) gather(ctx context.Context, r request) (f facts, err error) {
 		}
 	}()
 	f = facts{Trigger: r.Trigger, occasion: jobfile.Occasion{Event: r.Event, Branch: cmp.Or(r.BaseBranch, r.Branch), Tag: r.Tag, Draft: r.Draft}}
+	if r.fetching == nil {
+		r.fetching = p.beginFetch(ctx, r)
+		defer r.fetching.end()
+	}
 	if f.approvals, err = p.store.Approvals(ctx, r.Commit); err != nil {
 		return f, inDatabase(err)
 	}
-	var headErr error
-	c, err := p.openSource(ctx, r.Trigger)
-	if err == nil {
-		// Even a commit that cannot be had needs the default branch's job file, for the names of its Checks.
-		headErr = c.fetchWithTips(ctx, r)
-		if isTip := c.listed[branchPrefix+r.DefaultBranch] == r.HeadSHA; headErr == nil || (!isTip && !errors.Is(headErr, errOvertaken)) {
-			err = p.readDefaultBranch(ctx, c, r.Trigger)
-		}
+	p.expect(ctx, r, f)
+	<-r.fetching.done
+	c, err, headErr := r.fetching.code, r.fetching.err, r.fetching.headErr
+	// Even a commit that cannot be had needs the default branch's job file, for the names of its Checks.
+	if isTip := c.listed[branchPrefix+r.DefaultBranch] == r.HeadSHA; err == nil && (headErr == nil || (!isTip && !errors.Is(headErr, errOvertaken))) {
+		err = p.readDefaultBranch(ctx, c, r.Trigger)
 	}
 	if f.trusted, err = p.repo.trusted, cmp.Or(err, headErr); err != nil {
 		return f, err

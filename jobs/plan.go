@@ -24,6 +24,8 @@ type request struct {
 	ref string
 	// again names the jobs to run even though they have.
 	again []string
+	// fetching, if set, has begun already.
+	fetching *fetching
 }
 
 // plan gives a commit the jobs that it lacks. earlier is an error from preparing the request. Like any

@@ -47,8 +47,9 @@ type fakeMachines struct {
 	// release ends one step that is "wait".
 	release chan struct{}
 
-	mu  sync.Mutex
-	ran []jobfile.Spec
+	mu       sync.Mutex
+	ran      []jobfile.Spec
+	expected []int
 }
 
 func newFakeMachines() *fakeMachines {

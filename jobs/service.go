@@ -12,6 +12,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/riverqueue/river"
@@ -48,6 +49,10 @@ type Service struct {
 	// usedMirrors has the repositories whose mirrors are to be made ready for their next commit.
 	usedMirrors chan int64
 
+	expectations chan []machine.Shape
+	// backlog says that the job whose turn it is waits for room, so no new one would start at once.
+	backlog atomic.Bool
+
 	claiming sync.Mutex
 	turns    turns
 }
@@ -59,6 +64,7 @@ func NewService(c *config.Config, s *store.Store, app *github.App, log *logrus.E
 	return &Service{
 		config: c, store: s, github: app, log: log, progressEvery: 10 * time.Second, landingTime: 15 * time.Second,
 		claimWait: claimWait, mirrors: mirrors, rush: rush{limit: rushTime}, usedMirrors: make(chan int64, 8),
+		expectations: make(chan []machine.Shape, 4),
 	}
 }
 

@@ -26,6 +26,8 @@ type machines interface {
 	FreeMemory() (units.Size, error)
 	// Room is the free disk space.
 	Room() (units.Size, error)
+	// Expect returns at once, and has a VM started that a job may soon take.
+	Expect(machine.Shape)
 	execute(context.Context, jobfile.Spec, machine.Source, event.Sink) event.Outcome
 }
 
@@ -46,6 +48,8 @@ type worker struct {
 	mu sync.Mutex
 	// taken is what running jobs have. Its disk is only what they may take and have not yet.
 	taken room
+	// remeasure ends the wait of a claim that was made with less room than there is now.
+	remeasure context.CancelFunc
 }
 
 func (w *worker) take(slots, cpus int, memory, disk units.Size) {
@@ -53,15 +57,32 @@ func (w *worker) take(slots, cpus int, memory, disk units.Size) {
 	defer w.mu.Unlock()
 	t := &w.taken
 	t.slots, t.cpus, t.memory, t.disk = t.slots+slots, t.cpus+cpus, t.memory+memory, t.disk+disk
+	if slots < 0 && w.remeasure != nil {
+		w.remeasure()
+	}
 }
 
-func (w *worker) free() (room, error) {
+// claim takes any job while none runs.
+func (w *worker) claim(ctx context.Context) (_ assignment, err error) {
+	ctx, remeasure := context.WithCancel(ctx)
+	defer remeasure()
+	w.mu.Lock()
+	w.remeasure = remeasure
+	busy := w.taken.slots > 0
+	w.mu.Unlock()
+	var free room
+	if busy {
+		if free, err = w.measure(); err != nil {
+			return assignment{}, err
+		}
+	}
+	return w.control.claim(ctx, free)
+}
+
+func (w *worker) measure() (room, error) {
 	w.mu.Lock()
 	taken := w.taken
 	w.mu.Unlock()
-	if taken.slots == 0 {
-		return room{}, nil
-	}
 	cpus, memory, capacityErr := w.machines.Capacity()
 	available, memoryErr := w.machines.FreeMemory()
 	disk, diskErr := w.machines.Room()
@@ -72,12 +93,9 @@ func (w *worker) free() (room, error) {
 func (w *worker) work(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
+	running.Go(func() { w.anticipate(ctx) })
 	for ctx.Err() == nil {
-		var a assignment
-		free, err := w.free()
-		if err == nil {
-			a, err = w.control.claim(ctx, free)
-		}
+		a, err := w.claim(ctx)
 		if err != nil {
 			if !errors.Is(err, store.ErrNoJob) {
 				w.log.WithError(err).Error("cannot claim a job")
