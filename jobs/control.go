@@ -82,6 +82,7 @@ func (s *Service) claim(ctx context.Context, free room) (assignment, error) {
 	}
 	job.Plan.Variables["FIREBREAK_JOB_ID"] = job.ID
 	job.Plan.Credentials = s.config.Credentials.For(job.Repository, job.CredentialTrust())
+	job.Plan.Cache.Scope = cacheScope(job)
 	return assignment{store.Lease{Job: job.ID, Attempt: job.Attempt}, job.Plan.Spec, job.HeadSHA}, nil
 }
 

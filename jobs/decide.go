@@ -42,6 +42,7 @@ func decide(f facts, c *config.Config) ([]store.Job, gate) {
 		}
 		job := grants[cell.Key].job(cell.Name, f.approval)
 		given[cell.Name] = grants[cell.Key].cells[cell.Name].given.hash
+		f.grantCache(&job.Plan, cell.Key, c)
 		for _, key := range cell.Needs {
 			for _, needed := range used.cells(key) {
 				job.Needs = append(job.Needs, needed.Name)

@@ -19,7 +19,9 @@ type facts struct {
 	store.Trigger
 	// trusted is the job file at the default branch's tip.
 	trusted, head commitFile
-	occasion      jobfile.Occasion
+	// tip is the default branch's.
+	tip      string
+	occasion jobfile.Occasion
 	// mergeInto is the tip of a pull request's base, if a job asks to be merged.
 	mergeInto string
 	approvals []store.Approval
@@ -188,7 +190,7 @@ func (p *planning) gather(ctx context.Context, r request) (f facts, err error) {
 	if f.head = f.trusted; r.HeadSHA != p.repo.tip {
 		f.head, err = c.read(ctx, r.HeadSHA)
 	}
-	if err == nil {
+	if f.tip = p.repo.tip; err == nil {
 		err = f.compare(ctx, c, cmp.Or(p.repo.tip, r.HeadSHA))
 	}
 	return f, err

@@ -87,7 +87,7 @@ func (r *revision) isNews(job, old store.Job, exists bool) bool {
 	case neverStarted(job):
 		// A failure to plan says less than any result. The latest is kept, since a re-run starts from its trigger.
 		return neverStarted(old) && old.Trigger != job.Trigger
-	case neverStarted(old) || (runs(job) && r.gainsCredential(old, job)):
+	case neverStarted(old) || (runs(job) && (r.gainsCredential(old, job) || gainsCache(old, job))):
 		return true
 	case old.Plan.Merge != "" && job.PullRequest != old.PullRequest && job.BaseBranch != job.DefaultBranch:
 		// A merged run serves a push as well. Nor can anyone displace it by opening a pull request against another base.
@@ -108,6 +108,9 @@ func (r *revision) isNews(job, old store.Job, exists bool) bool {
 func (r *revision) gainsCredential(old, job store.Job) bool {
 	return len(r.credentials.For(job.Repository, job.CredentialTrust())) > len(r.credentials.For(job.Repository, old.CredentialTrust()))
 }
+
+// gainsCache is true in that same case for a job with a cache, which a branch that moves only so would never save.
+func gainsCache(old, job store.Job) bool { return job.Plan.Cache.Saves && !old.Plan.Cache.Saves }
 
 // neverStarted reports a job that could not be planned, or that a full queue refused.
 func neverStarted(j store.Job) bool {

@@ -104,13 +104,15 @@ func (w *worker) work(ctx context.Context) {
 			continue
 		}
 		r := a.spec.Rights
-		w.take(1, r.CPUs, r.Memory, r.Disk+w.recordSize)
+		// A cache's drive counts to the end, since a clone takes room for each block that is written.
+		later := w.recordSize + a.spec.Cache.Size
+		w.take(1, r.CPUs, r.Memory, r.Disk+later)
 		// A VM reserves its disk as it boots, and from then on the host counts it.
 		booted := sync.OnceFunc(func() { w.take(0, 0, 0, -r.Disk) })
 		running.Go(func() {
 			w.run(ctx, a, booted, func() {
 				booted()
-				w.take(-1, -r.CPUs, -r.Memory, -w.recordSize)
+				w.take(-1, -r.CPUs, -r.Memory, -later)
 			})
 		})
 	}

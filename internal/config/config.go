@@ -106,6 +106,8 @@ type Limits struct {
 	Upload, UploadPerHost    units.Size
 	DiskOps                  int
 	FreeDisk                 units.Size
+	// Cache is the size of one job's cache, and is zero where caches are off. AllCaches bounds the stored ones.
+	Cache, AllCaches units.Size
 }
 
 // JUnitLimit bounds a job's JUnit files. It is small, because control parses them.
@@ -136,6 +138,7 @@ func Default() *Config {
 			Delivery: 25 * units.MiB, DeliveryMemory: 64 * units.MiB,
 			JobFile: jobfile.Limits{Size: 256 * units.KiB, Jobs: 256}, QueuedPerRepository: 1024, QueuedPerAuthor: 512,
 			Artifacts: units.GiB, Image: 16 * units.GiB,
+			Cache: 4 * units.GiB, AllCaches: 32 * units.GiB,
 			Source: 2 * units.GiB, Log: 256 * units.MiB, Console: 4 * units.MiB,
 			Connections: 1024, Names: 4096, NetworkEvents: 100_000,
 			DiskRate: 500 * units.MiB, DiskOps: 20_000, NetworkRate: 125 * units.MiB,

@@ -102,6 +102,8 @@ func (l *Limits) read(v value) {
 		"queued_per_repository": count(&l.QueuedPerRepository),
 		"queued_per_author":     count(&l.QueuedPerAuthor),
 		"artifacts":             size(&l.Artifacts, units.KiB),
+		"cache":                 l.readCache,
+		"all_caches":            size(&l.AllCaches, units.MiB),
 		"image":                 size(&l.Image, units.KiB),
 		"source":                size(&l.Source, units.KiB),
 		"log":                   size(&l.Log, units.KiB),

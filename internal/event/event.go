@@ -20,6 +20,7 @@ type Event struct {
 	Console      *Console      `json:"console,omitempty"`
 	Blob         *Blob         `json:"blob,omitempty"`
 	Collected    *Collected    `json:"collected,omitempty"`
+	Cache        *Cache        `json:"cache,omitempty"`
 	Access       *Access       `json:"access,omitempty"`
 	Lookup       *Lookup       `json:"lookup,omitempty"`
 	Connection   *Connection   `json:"connection,omitempty"`

@@ -102,7 +102,7 @@ func (c cell) job(j Job, left *units.Size) Job {
 		step.Env = c.fillEnv(step.Env, left)
 		*left -= units.Size(itemSize + len(step.Name) + len(step.Run) + len(step.Dir))
 	}
-	for _, s := range slices.Concat(j.Work.Artifacts, j.Work.JUnit, j.Needs) {
+	for _, s := range slices.Concat(j.Work.Artifacts, j.Work.JUnit, j.Work.Cache, j.Needs) {
 		*left -= units.Size(itemSize + len(s))
 	}
 	*left -= j.Rights.size()

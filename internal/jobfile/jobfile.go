@@ -55,6 +55,8 @@ type Work struct {
 	// Artifacts and JUnit are patterns of paths in the workspace, collected after the last step.
 	Artifacts []string `json:"artifacts,omitempty"`
 	JUnit     []string `json:"junit,omitempty"`
+	// Cache lists folders: absolute, relative to the workspace, or under ~/. Only those that the default branch lists are cached.
+	Cache []string `json:"cache,omitempty"`
 }
 
 // AllHistory is the Depth that leaves no commit out.

@@ -162,6 +162,7 @@ func TestWorkOfEveryKey(t *testing.T) {
 		Env: map[string]string{"DB": "lite", "MATRIX_DB": "lite", "MATRIX_GO": "1.20"}, User: "runner",
 		Checkout:  Checkout{Merge: true, Depth: 50, Submodules: true},
 		Artifacts: []string{"coverage.out", "dist/**", "!dist/*.tmp"}, JUnit: []string{"reports/*.xml"},
+		Cache: []string{"/var/cache/apt", "node_modules", "~/go/pkg/mod"},
 		Steps: []Step{
 			{Name: "test", Run: "go test ./...", Dir: "server", Timeout: 5 * time.Minute, Offline: true, User: "root", Env: map[string]string{"V": "1.20"}},
 			{Name: "cat server.log", Run: "cat server.log", When: OnFailure},

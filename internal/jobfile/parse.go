@@ -45,8 +45,8 @@ var (
 		"concurrency": "is from GitHub Actions; a newer push already cancels the older run, so remove it",
 	}
 	jobHints = yamlfile.Hints{
-		"cache": unsupported, "services": unsupported,
-		"runs-on": imageHint, "container": imageHint,
+		"services": unsupported,
+		"runs-on":  imageHint, "container": imageHint,
 		"timeout-minutes":   timeoutHint,
 		"strategy":          `is from GitHub Actions; put "matrix" directly under the job`,
 		"if":                `is from GitHub Actions; "on" says when a job runs`,
@@ -178,6 +178,7 @@ func (p *parser) readJob(e yamlfile.Entry, m *matrix, keys []string) entry {
 		"checkout":  func(v yamlfile.Value) { job.Work.Checkout = readCheckout(v) },
 		"artifacts": func(v yamlfile.Value) { job.Work.Artifacts = readGlobs(v) },
 		"junit":     func(v yamlfile.Value) { job.Work.JUnit = readGlobs(v) },
+		"cache":     func(v yamlfile.Value) { job.Work.Cache = readCache(v) },
 		"steps": func(v yamlfile.Value) {
 			job.Work.Steps = p.readSteps(v, m)
 			hasSteps = len(job.Work.Steps) > 0 || v.IsMap()
@@ -189,6 +190,7 @@ func (p *parser) readJob(e yamlfile.Entry, m *matrix, keys []string) entry {
 	if c := job.Work.Checkout; (c.Submodules || c.LFS) && len(job.Rights.Items()) == 0 {
 		p.warn(e.Key, "submodules and LFS files are fetched from inside the VM, and this job has no network; add their hosts under egress.allow")
 	}
+	p.warnOfCache(e.Key, job.Work)
 	for _, n := range read.needs {
 		job.Needs = append(job.Needs, n.key)
 	}

@@ -22,7 +22,8 @@ type Spec struct {
 	// Variables describe the event to the steps.
 	Variables map[string]string `json:"variables,omitempty"`
 	// Credentials names those of the operator's that the job gets. They are chosen as it starts, and never by a job file.
-	Credentials []string `json:"-"`
+	Credentials []string   `json:"-"`
+	Cache       CacheTerms `json:"cache,omitzero"`
 }
 
 // StepNames returns the names of the steps, in order.

@@ -49,7 +49,7 @@ func (r *Report) Check(c Context) Check {
 		table("| Step | Result | Time |\n|---|---|---|\n", r.stepRows(), 12<<10),
 		table("| Host | Verdict | Sent | Received |\n|---|---|---|---|\n", r.hostRows(), 8<<10),
 		table("| Refused request | Why | Times |\n|---|---|---|\n", r.refusedRows(), 4<<10),
-		r.usedPart(),
+		r.usedPart(), r.cachePart(),
 	}
 	if lines := r.AllowLines(); lines != "" {
 		parts = append(parts, "To allow what was denied, add this to the job in `"+jobfile.Name+"` on the default branch:\n\n"+text.Block(lines, maxAllowLines+512))
@@ -155,6 +155,13 @@ func (r *Report) usedPart() string {
 		return ""
 	}
 	return "Used:\n\n" + list(lines, 1<<10)
+}
+
+func (r *Report) cachePart() string {
+	if len(r.Cache) == 0 {
+		return ""
+	}
+	return list(r.cacheLines(), 2<<10)
 }
 
 func (r *Report) refusedRows() (rows []string) {

@@ -31,6 +31,8 @@ type Report struct {
 	// Artifacts and JUnit are nil unless the job named such files, and got as far as collecting them.
 	Artifacts *event.Collected `json:"artifacts"`
 	JUnit     *event.Collected `json:"junit,omitempty"`
+	// Cache is what happened to the job's cache, in order.
+	Cache []event.Cache `json:"cache,omitempty"`
 	Inspection
 	// News is nil unless the job was compared with the default branch's run.
 	News *News `json:"new,omitempty"`
@@ -92,6 +94,8 @@ func (r *Report) Add(e event.Event) {
 		r.Artifacts = e.Collected
 	case e.Collected != nil:
 		r.JUnit = e.Collected
+	case e.Cache != nil:
+		r.Cache = append(r.Cache, *e.Cache)
 	case e.Lookup != nil && e.Lookup.Verdict == event.Denied && !e.Lookup.Probe:
 		r.deny(e.Lookup.Host, 0, e.Lookup.Reason, false)
 	case e.Connection != nil:

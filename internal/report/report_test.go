@@ -69,6 +69,7 @@ func TestA26CheckIsInertAndWithinLimits(t *testing.T) {
 				refused("GET", fmt.Sprint("/HOSTILE```|@octo<b>", strings.Repeat("`", 200), i), event.ReasonPath),
 				fetched(fmt.Sprint(hostile, i), strings.Repeat("`", 300)), event.Event{Access: &event.Access{Credentials: []string{fmt.Sprint("HOSTILE", i)}}})
 		}
+		events = append(events, event.Event{Cache: &event.Cache{State: event.CacheHit, Commit: hostile, Reason: hostile, Skipped: slices.Repeat([]string{hostile}, size)}})
 		events = append(events, allowed(1, "reached.test"), event.Event{Closed: &event.Closed{ID: 1, Error: hostile}})
 		r := fold(slices.Repeat([]string{hostile}, size), events...)
 		r.News = new(r.Since(fold(nil, withNPM)))
@@ -79,7 +80,7 @@ func TestA26CheckIsInertAndWithinLimits(t *testing.T) {
 		})
 
 		must.Lack(t, check.Title, "HOSTILE")
-		must.Contain(t, check.Summary, "| `reached.test", "host reached.test", "| Refused request")
+		must.Contain(t, check.Summary, "| `reached.test", "host reached.test", "| Refused request", "cache hit")
 		for _, part := range []string{check.Summary, check.Text} {
 			must.Equal(t, "fits", len(part) < MaxCheckText-64 && utf8.ValidString(part), true)
 			var html bytes.Buffer

@@ -57,7 +57,7 @@ func (r *Report) AllowLines() string {
 	return "egress:\n  allow:\n" + strings.Join(lines, "")
 }
 
-// Used returns, a line each, the packages and credentials that the job used.
+// Used returns, a line each, the packages, credentials and cache that the job used.
 func (r *Report) Used() (lines []string) {
 	if len(r.Packages) > 0 {
 		var names []string
@@ -66,7 +66,7 @@ func (r *Report) Used() (lines []string) {
 		}
 		lines = append(lines, "packages fetched: "+some(names, len(r.Packages)))
 	}
-	return append(lines, r.credentialLines()...)
+	return slices.Concat(lines, r.credentialLines(), r.cacheLines())
 }
 
 func (r *Report) credentialLines() (lines []string) {

@@ -103,7 +103,7 @@ func (s *Store) insertJob(ctx context.Context, tx *sql.Tx, j *Job) error {
 			cpus, memory, disk, state, waits_for, created_at, needs_json, trigger_json, plan_json)
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', ?, ?, ?, ?, ?)`,
 		j.ID, j.Origin, j.Installation, j.RepositoryID, j.Author, j.HeadSHA, j.Name, j.Trust, j.PolicyHash,
-		r.CPUs, r.Memory, r.Disk, j.WaitsFor, s.now().UnixMilli(), asJSON(&j.Needs), asJSON(&j.Trigger), asJSON(&j.Plan))
+		r.CPUs, r.Memory, r.Disk+j.Plan.Cache.Size, j.WaitsFor, s.now().UnixMilli(), asJSON(&j.Needs), asJSON(&j.Trigger), asJSON(&j.Plan))
 	switch {
 	case err != nil:
 		return err

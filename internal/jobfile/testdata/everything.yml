@@ -43,6 +43,7 @@ jobs:
       upload: 10MiB
       upload_per_host: 1MiB
     artifacts: [coverage.out, "dist/**", "!dist/*.tmp"]
+    cache: [~/go/pkg/mod, /var/cache/apt, node_modules]
     junit: reports/*.xml
     steps:
       - name: test
