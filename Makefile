@@ -12,7 +12,7 @@ OPENAPI := .cache/openapi-$(OPENAPI_VERSION)/api.github.com.json
 FUZZ_TIME ?= 100000x
 
 .NOTPARALLEL:
-.PHONY: build install demo test test-full lint unit bench bench-deliveries bench-programs fuzz test-programs test-packages clean
+.PHONY: build install demo test test-full test-tuned lint unit bench bench-deliveries bench-programs fuzz test-programs test-packages clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -32,6 +32,14 @@ test: test-packages lint unit test-programs
 
 test-full: test-packages lint unit fuzz test-programs
 	@scripts/vm-tests.sh
+
+# The first run compiles the tuned kernel, which no other test target does.
+TUNED ?= .cache/tuned
+test-tuned: WITH_PROGRAMS = $(ROOT) env PATH="$(CURDIR)/.cache/test:$$PATH"
+test-tuned: test-packages test-programs
+	scripts/install-packages.sh kernel
+	$(WITH_PROGRAMS) scripts/tuned-store.sh $(TUNED)
+	$(WITH_PROGRAMS) FIREBREAK_TEST_BACKEND=qemu FIREBREAK_TEST_TUNED=$(abspath $(TUNED)) e2e.test -test.v -test.run '^TestTuned'
 
 lint: $(LINT)
 	go vet ./...

@@ -99,7 +99,7 @@ func switchRoot(a guest.Attach) (tools *os.File, err error) {
 		return nil, err
 	}
 	err = errors.Join(os.Mkdir(workspaceMount.source, 0o755),
-		overlay("tools", toolsImage, toolMounts), writeNames("/tools/", a), overlay("job", "/image", jobMounts))
+		overlay("tools", toolsImage, toolMounts), writeNames("/tools/", a), overlay("job", "/image", jobMounts), mountEngineDirs("/job"))
 	if err != nil {
 		return nil, err
 	}

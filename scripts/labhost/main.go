@@ -80,7 +80,11 @@ func run(ctx context.Context, files []string, command string) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	initramfs, err := store.Initramfs(image, agent)
+	host, ok := image.WithKernel(images.CloudKernel)
+	if !ok {
+		return 0, errors.New("the lab host needs Debian's kernel for its KVM modules; run `firebreak image build`")
+	}
+	initramfs, err := store.Initramfs(host, agent)
 	if err != nil {
 		return 0, err
 	}
@@ -105,7 +109,7 @@ func run(ctx context.Context, files []string, command string) (int, error) {
 	}
 	link, stop, err := boot(ctx, dir, qemu.Config{
 		Emulated: true, CPU: "EPYC,+svm,+npt", CPUs: cpus, Memory: memory, LinkFD: 3,
-		Kernel: store.Path(image.Kernel), Initramfs: initramfs, KernelArgs: "console=ttyS0 quiet panic=-1 " + guest.SerialArg,
+		Kernel: store.Path(host.Kernel), Initramfs: initramfs, KernelArgs: "console=ttyS0 quiet panic=-1 " + guest.SerialArg,
 		Drives: drives,
 	})
 	if err != nil {
