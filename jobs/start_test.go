@@ -178,3 +178,22 @@ func TestJobsThatKeepStartingStarveNothing(t *testing.T) {
 		must.Equal(t, "with those that never reported", waited(), 0)
 	})
 }
+
+// fullControl has a job that waits for room.
+type fullControl struct{ control }
+
+func (fullControl) claim(ctx context.Context, _ room) (assignment, error) {
+	sleep(ctx, claimWait)
+	return assignment{}, errNoRoom
+}
+
+func TestRoomThatIsFreedEndsTheWaitOfAClaim(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, start := &worker{control: fullControl{}, machines: newFakeMachines(), slots: 1}, time.Now()
+		w.take(1, 0, 0, 0)
+		time.AfterFunc(claimWait/4, func() { w.take(-1, 0, 0, 0) })
+		_, err := w.claim(t.Context())
+		must.Fail(t, err, "that fits")
+		must.Equal(t, "the wait", time.Since(start), claimWait/4)
+	})
+}
