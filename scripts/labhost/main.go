@@ -98,7 +98,7 @@ func run(ctx context.Context, files []string, command string) (int, error) {
 	var copied []string
 	for _, file := range files {
 		if name, isDisk := strings.CutSuffix(filepath.Base(file), ".ext4"); isDisk {
-			drives = append(drives, strings.ReplaceAll(file, ",", ",,")+",readonly=on")
+			drives = append(drives, strings.ReplaceAll(file, ",", ",,")) // the agent would take a read-only drive for its image
 			command = fmt.Sprintf("mount --mkdir -r LABEL=%s /lab/bin/%[1]s\n%s", name, command)
 		} else {
 			copied = append(copied, file)
