@@ -29,6 +29,7 @@ type execution struct {
 	// blobLimit is limits.artifacts.
 	blobLimit units.Size
 	refusals  refusals
+	cache     jobCache
 	// failedStep is the first that failed, for as long as the VM outlives it.
 	failedStep *jobfile.Step
 }
@@ -64,13 +65,16 @@ func ExecuteWithShell(ctx context.Context, host *machine.Host, spec jobfile.Spec
 		return x.failure(ctx, event.CauseSetup, err)
 	}
 	x.masker = x.access.Credentials.Masker()
-	m, err := host.Boot(ctx, machine.Shape{Image: r.Image, CPUs: r.CPUs, Memory: r.Memory, Disk: r.Disk})
+	x.cache.plan(ctx, host, spec, x.access, x.emit)
+	x.sink = x.cache.watch(host.Config.Egress, x.sink)
+	m, err := host.Boot(ctx, machine.Shape{Image: r.Image, CPUs: r.CPUs, Memory: r.Memory, Disk: r.Disk, Cache: x.cache.size})
 	if err != nil {
 		return x.failure(ctx, event.CauseSetup, err)
 	}
 	x.emit(event.Event{Machine: &m.Info})
 	x.endPhase(event.PhaseBoot)
 	x.vm = m
+	x.cache.fill(ctx, m)
 	outcome := x.inVM(ctx, source)
 	if shell != nil && x.failedStep != nil {
 		run := x.command(*x.failedStep)
@@ -79,6 +83,10 @@ func ExecuteWithShell(ctx context.Context, host *machine.Host, spec jobfile.Spec
 	}
 
 	x.phaseStart = time.Now()
+	if m.Halt() == nil {
+		x.cache.save(ctx, outcome)
+	}
+	x.cache.release()
 	err = m.Destroy()
 	console, cut := m.Console()
 	if cut {
@@ -115,6 +123,9 @@ func (x *execution) inVM(ctx context.Context, source machine.Source) event.Outco
 	if err := x.checkOut(ctx, source); err != nil {
 		return x.withRefusals(x.failure(ctx, event.CauseSource, fmt.Errorf("check out the source: %w", err)))
 	}
+	if err := x.cache.mount(ctx, x.vm); err != nil {
+		return x.failure(ctx, event.CauseSetup, err)
+	}
 	x.endPhase(event.PhaseCheckout)
 
 	outcome, lost := x.runSteps(ctx)
@@ -122,6 +133,7 @@ func (x *execution) inVM(ctx context.Context, source machine.Source) event.Outco
 		lost = x.collectAll(ctx)
 	}
 	if lost == nil {
+		x.cache.close(ctx, x.vm, outcome)
 		return outcome
 	}
 	x.failedStep = nil // there is no VM left for a shell

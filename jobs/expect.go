@@ -46,7 +46,7 @@ func (p *planning) expect(ctx context.Context, r request, f facts) {
 
 func likelyShape(spec jobfile.Spec) machine.Shape {
 	r := spec.Rights
-	return machine.Shape{Image: r.Image, CPUs: r.CPUs, Memory: r.Memory, Disk: r.Disk}
+	return machine.Shape{Image: r.Image, CPUs: r.CPUs, Memory: r.Memory, Disk: r.Disk, Cache: spec.Cache.Size}
 }
 
 func (s *Service) expected(ctx context.Context) ([]machine.Shape, error) {
@@ -68,11 +68,11 @@ func (w *worker) anticipate(ctx context.Context) {
 		}
 		free, err := w.measure()
 		for _, s := range shapes {
-			if err != nil || free.lacks(store.Contender{CPUs: s.CPUs, Memory: s.Memory, Disk: s.Disk}) != "" {
+			if err != nil || free.lacks(store.Contender{CPUs: s.CPUs, Memory: s.Memory, Disk: s.Disk + s.Cache}) != "" {
 				break
 			}
 			w.machines.Expect(s)
-			free.slots, free.cpus, free.memory, free.disk = free.slots-1, free.cpus-s.CPUs, free.memory-s.Memory, free.disk-s.Disk-w.recordSize
+			free.slots, free.cpus, free.memory, free.disk = free.slots-1, free.cpus-s.CPUs, free.memory-s.Memory, free.disk-s.Disk-s.Cache-w.recordSize
 		}
 	}
 }

@@ -32,6 +32,7 @@ const (
 	imageFile     = "/image"
 	toolsFile     = "/tools"
 	scratchFile   = "/scratch"
+	cacheFile     = "/cache"
 )
 
 // The SDK gives a call 500 ms, which a loaded host can miss, and takes the setting only from the environment.
@@ -49,6 +50,10 @@ func (v *VM) startFirecracker(ctx context.Context, b *Backend) error {
 	if err != nil {
 		return err
 	}
+	largest := scratch.Size()
+	if cache, err := os.Stat(v.spec.Cache); err == nil {
+		largest = max(largest, cache.Size())
+	}
 	uid := strconv.Itoa(v.spec.UID)
 	// The SDK's own jailer command would turn seccomp off. With no flag, Firecracker uses its built-in filters.
 	err = v.launch(launch{
@@ -56,10 +61,15 @@ func (v *VM) startFirecracker(ctx context.Context, b *Backend) error {
 		argv: []string{
 			b.jailer, "--id", v.spec.ID, "--exec-file", b.program, "--uid", uid, "--gid", uid,
 			"--chroot-base-dir", base, "--netns", v.spec.Network.Path(),
-			"--resource-limit", fmt.Sprintf("fsize=%d", scratch.Size()),
+			"--resource-limit", fmt.Sprintf("fsize=%d", largest),
 			"--", "--api-sock", apiSocket, "--level", "Error",
 		},
 		mount: func() error {
+			if v.spec.Cache != "" {
+				if err := bind(v.spec.Cache, jail+cacheFile, 0); err != nil {
+					return err
+				}
+			}
 			if v.spec.Tools != "" {
 				if err := bind(v.spec.Tools, jail+toolsFile, unix.MS_RDONLY); err != nil {
 					return err
@@ -119,6 +129,9 @@ func (v *VM) configure(ctx context.Context, socket string) error {
 		}
 	}
 	drives := []models.Drive{drive("image", imageFile, true), drive("scratch", scratchFile, false)}
+	if s.Cache != "" {
+		drives = append(drives, drive("cache", cacheFile, false))
+	}
 	if s.Tools != "" {
 		drives = append(drives, drive("tools", toolsFile, true))
 	}

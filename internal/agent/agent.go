@@ -37,6 +37,8 @@ type agent struct {
 	owner    uint32 // whose the workspace is
 	imageEnv map[string]string
 	tools    *os.File // the root in which Firebreak's own git runs
+	disks    disks
+	cache    *cacheDrive // nil unless one is mounted
 }
 
 func serve() error {
@@ -82,6 +84,10 @@ func (a *agent) handle(request guest.Request, upload io.Reader, stdout, stderr i
 		result = resultOf(a.run(*request.Run, stopSignal(request, upload), stdout, stderr))
 	case request.Collect != nil:
 		result = collect(guest.Workspace, request.Collect.Patterns, stopSignal(request, upload), stdout)
+	case request.OpenCache != nil:
+		result = cacheResult(a.openCache(*request.OpenCache))
+	case request.CloseCache != nil:
+		result = cacheResult(a.closeCache(*request.CloseCache, stdout))
 	default:
 		result = resultOf(0, errors.New("unknown request; firebreak and firebreak-agent must be of one version"))
 	}

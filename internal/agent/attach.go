@@ -26,7 +26,10 @@ func (a *agent) attach(to guest.Attach) (err error) {
 	if err := reseed(to.Seed); err != nil {
 		return fmt.Errorf("seed the random generator: %w", err)
 	}
-	if a.tools, err = switchRoot(to); err != nil {
+	if a.disks, err = findDisks(to); err != nil {
+		return err
+	}
+	if a.tools, err = switchRoot(to, a.disks); err != nil {
 		return err
 	}
 	if err := errors.Join(completeImage(), writeNames("/", to)); err != nil {

@@ -82,11 +82,7 @@ func overlay(name, lower string, inside []mount) error {
 
 // switchRoot lays the scratch disk over the read-only image and makes the result the root.
 // It returns a second root, of the default image with the same workspace, which no path then leads to.
-func switchRoot(a guest.Attach) (tools *os.File, err error) {
-	d, err := findDisks(a)
-	if err != nil {
-		return nil, err
-	}
+func switchRoot(a guest.Attach, d disks) (tools *os.File, err error) {
 	disks, toolsImage := []mount{
 		{d.image, "image", "ext4", unix.MS_RDONLY, ""},
 		// The disk is new and thrown away afterwards: nothing on it needs zeroing or flushing.
@@ -124,7 +120,7 @@ func completeImage() error {
 	)
 }
 
-type disks struct{ image, tools, scratch string }
+type disks struct{ image, tools, scratch, cache string }
 
 // findDisks goes by what the disks are, because the two VMMs number them differently.
 func findDisks(a guest.Attach) (d disks, err error) {
@@ -134,6 +130,8 @@ func findDisks(a guest.Attach) (d disks, err error) {
 		if readOnly, _ := os.ReadFile(disk + "/ro"); !bytes.HasPrefix(readOnly, []byte("1")) {
 			if label(device) == a.ScratchLabel {
 				d.scratch = device
+			} else {
+				d.cache = device
 			}
 		} else if id, err := guest.DiskID(device); err == nil && id == a.Tools && d.tools == "" {
 			d.tools = device

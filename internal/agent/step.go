@@ -113,6 +113,7 @@ func (a *agent) start(run guest.Run, files []uintptr, sys syscall.SysProcAttr) (
 	if err := a.handWorkspaceTo(who); err != nil {
 		return nil, err
 	}
+	a.cache.handTo(who)
 	env := map[string]string{"PATH": defaultPath, "HOME": who.home, "USER": who.name, "LANG": "C.UTF-8"}
 	maps.Copy(env, a.imageEnv)
 	maps.Copy(env, run.Env)

@@ -83,6 +83,7 @@ func (f *replayFlags) prepare(ctx context.Context, id string) (local localJob, e
 	if entitled := c.Credentials.For(job.Repository, job.CredentialTrust()); len(entitled) > 0 && f.credentials == nil {
 		say("a replay gets no credentials, so that it repeats no upload; pass --credential for any of: %s", strings.Join(entitled, ", "))
 	}
+	local.spec.Cache.Unscoped = "a replay starts with an empty one, since what the job found there is not kept"
 	local.spec.Variables = map[string]string{"FIREBREAK_JOB_ID": job.ID}
 	maps.Copy(local.spec.Variables, job.Plan.Variables)
 	if local.source, err = mirroredSource(ctx, c, job); err != nil {

@@ -23,7 +23,7 @@ type runFlags struct {
 	localFlags
 	dir, job, timeout, image, backend string
 	allow, resolve                    []string
-	learn                             bool
+	learn, noCache                    bool
 	config                            *configFlag
 }
 
@@ -59,6 +59,7 @@ The exit status is the job's own, 124 after a time-out, or 125 if Firebreak fail
 	flags.StringVar(&f.image, "image", "", "run on the image `NAME`, in place of the job's own")
 	flags.StringVar(&f.backend, "backend", "", "the `VMM`: auto, firecracker or qemu")
 	flags.BoolVar(&f.learn, "learn", false, "let trusted code reach every public host, and then print the smallest egress block that it needs")
+	flags.BoolVar(&f.noCache, "no-cache", false, "start the job's cache empty, and do not save it")
 	f.add(cmd)
 	f.config = addConfigFlag(cmd, "take folders, limits and ceilings from an operator's `FILE`")
 	return cmd
@@ -84,6 +85,9 @@ func (f *runFlags) prepare(ctx context.Context, argv []string) (localJob, error)
 	local.spec = jobfile.Spec{Work: job.Work, Variables: map[string]string{
 		"FIREBREAK_JOB": job.Name, "FIREBREAK_SHA": checkout.Commit, "FIREBREAK_BRANCH": checkout.Branch,
 	}}
+	if len(job.Work.Cache) > 0 {
+		local.spec.Cache = f.cacheTerms(c, checkout, job.Name, local.bare)
+	}
 	if local.spec.Credentials, err = f.chosenCredentials(c); err != nil {
 		return localJob{}, err
 	}

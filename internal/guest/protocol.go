@@ -33,9 +33,11 @@ type Request struct {
 	Attach  *Attach  `json:"attach,omitempty"`
 	Objects *Objects `json:"objects,omitempty"`
 	// Files says that a tar archive follows, to be unpacked in the workspace.
-	Files   bool     `json:"files,omitempty"`
-	Run     *Run     `json:"run,omitempty"`
-	Collect *Collect `json:"collect,omitempty"`
+	Files      bool        `json:"files,omitempty"`
+	Run        *Run        `json:"run,omitempty"`
+	Collect    *Collect    `json:"collect,omitempty"`
+	OpenCache  *OpenCache  `json:"open_cache,omitempty"`
+	CloseCache *CloseCache `json:"close_cache,omitempty"`
 	// Steered says that Inputs follow.
 	Steered bool `json:"steered,omitempty"`
 }
@@ -144,8 +146,9 @@ type Result struct {
 	OutOfMemory bool   `json:"out_of_memory,omitempty"`
 	DiskFull    bool   `json:"disk_full,omitempty"`
 	// Files counts what a Collect sent. Unmatched has the index of each pattern that gave none.
-	Files     int   `json:"files,omitempty"`
-	Unmatched []int `json:"unmatched,omitempty"`
+	Files     int         `json:"files,omitempty"`
+	Unmatched []int       `json:"unmatched,omitempty"`
+	Cache     CacheResult `json:"cache,omitzero"`
 }
 
 type frameKind byte

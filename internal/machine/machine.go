@@ -43,6 +43,8 @@ type Shape struct {
 	Image        string
 	CPUs         int
 	Memory, Disk units.Size
+	// Cache is the size of one more drive, which starts as an empty file. Zero is none.
+	Cache units.Size
 }
 
 // Machine is one VM with its disk, network and link.
@@ -121,6 +123,10 @@ func (h *Host) Boot(ctx context.Context, shape Shape) (*Machine, error) {
 			err := rootfs.Scratch{Path: spec.Scratch, Size: int64(shape.Disk), KeepFree: int64(h.KeepFree), Owner: spec.UID}.Create(ctx)
 			if errors.Is(err, rootfs.ErrNoRoom) {
 				return fmt.Errorf("%w; free some space, or lower the job's disk, limits.log or limits.free_disk", err)
+			}
+			if err == nil && shape.Cache > 0 {
+				spec.Cache = m.CachePath()
+				err = errors.Join(os.WriteFile(spec.Cache, nil, 0o600), os.Truncate(spec.Cache, int64(shape.Cache)), os.Chown(spec.Cache, spec.UID, spec.UID))
 			}
 			return err
 		}},
