@@ -39,7 +39,24 @@ type Scratch struct {
 
 // Create makes the disk and takes all its space from the host at once, so that
 // a job that fills it harms no other. On an error it leaves no file.
-func (s Scratch) Create(ctx context.Context) (err error) {
+func (s Scratch) Create(ctx context.Context) error {
+	return s.make(func(*os.File) error { return s.format(ctx) })
+}
+
+// CreateFrom is Create for a disk that starts as a copy of the one at path.
+func (s Scratch) CreateFrom(path string) error {
+	from, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	return s.make(func(f *os.File) error { return Copy(f, from) })
+}
+
+// CreateBlank is Create for a disk of zeros, with no file system.
+func (s Scratch) CreateBlank() error { return s.make(func(*os.File) error { return nil }) }
+
+func (s Scratch) make(fill func(*os.File) error) (err error) {
 	f, err := os.OpenFile(s.Path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
@@ -55,6 +72,16 @@ func (s Scratch) Create(ctx context.Context) (err error) {
 	if err := f.Truncate(s.Size); err != nil {
 		return err
 	}
+	if err := fill(f); err != nil {
+		return err
+	}
+	if err := s.reserve(f); err != nil {
+		return err
+	}
+	return f.Chown(s.Owner, s.Owner)
+}
+
+func (s Scratch) format(ctx context.Context) error {
 	// No journal and no zeroed tables: the disk never outlives a crash, and the file reads as zeros.
 	mkfs := exec.CommandContext(ctx, "mkfs.ext4", "-q", "-F", "-m0", "-b4096", "-i8192", "-L", ScratchLabel,
 		"-O", "^has_journal,^resize_inode,sparse_super2", "-E", "lazy_itable_init=1,nodiscard,num_backup_sb=0", s.Path)
@@ -64,10 +91,7 @@ func (s Scratch) Create(ctx context.Context) (err error) {
 	} else if err != nil {
 		return fmt.Errorf("format the scratch disk: %w: %s", err, strings.TrimSpace(string(out)))
 	}
-	if err := s.reserve(f); err != nil {
-		return err
-	}
-	return f.Chown(s.Owner, s.Owner)
+	return nil
 }
 
 // reserve comes after formatting, which may punch holes.

@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -33,6 +35,8 @@ const (
 	toolsFile     = "/tools"
 	scratchFile   = "/scratch"
 	cacheFile     = "/cache"
+	stateFile     = "/state"
+	memoryFile    = "/memory"
 )
 
 // The SDK gives a call 500 ms, which a loaded host can miss, and takes the setting only from the environment.
@@ -46,7 +50,8 @@ func (v *VM) startFirecracker(ctx context.Context, b *Backend) error {
 	if err := errors.Join(os.MkdirAll(jail, 0o700), relaxSDKTimeout()); err != nil {
 		return err
 	}
-	scratch, err := os.Stat(v.spec.Scratch)
+	files := v.spec.jailFiles()
+	largest, err := v.spec.largestWrite()
 	if err != nil {
 		return err
 	}
@@ -65,19 +70,12 @@ func (v *VM) startFirecracker(ctx context.Context, b *Backend) error {
 			"--", "--api-sock", apiSocket, "--level", "Error",
 		},
 		mount: func() error {
-			if v.spec.Cache != "" {
-				if err := bind(v.spec.Cache, jail+cacheFile, 0); err != nil {
+			for _, f := range files {
+				if err := bind(f.source, jail+f.name, f.flags); err != nil {
 					return err
 				}
 			}
-			if v.spec.Tools != "" {
-				if err := bind(v.spec.Tools, jail+toolsFile, unix.MS_RDONLY); err != nil {
-					return err
-				}
-			}
-			return errors.Join(
-				bind(v.spec.Kernel, jail+kernelFile, unix.MS_RDONLY), bind(v.spec.Initramfs, jail+initramfsFile, unix.MS_RDONLY),
-				bind(v.spec.Image, jail+imageFile, unix.MS_RDONLY), bind(v.spec.Scratch, jail+scratchFile, 0))
+			return nil
 		},
 	})
 	if err != nil {
@@ -95,12 +93,54 @@ func (v *VM) startFirecracker(ctx context.Context, b *Backend) error {
 	if err != nil {
 		return fmt.Errorf("wait for its API: %w", err)
 	}
-	api, err := openSocket(jail + apiSocket)
+	v.api = jail + apiSocket
+	return nil
+}
+
+// withAPI lends call a name for the API's socket that the VMM cannot point elsewhere.
+func (v *VM) withAPI(ctx context.Context, call func(ctx context.Context, socket string) error) error {
+	api, err := openSocket(v.api)
 	if err != nil {
 		return err
 	}
 	defer api.Close()
-	return v.configure(ctx, fdPath(api))
+	if err := call(ctx, fdPath(api)); err != nil {
+		return fmt.Errorf("%w%s", err, v.consoleEnd())
+	}
+	return nil
+}
+
+type jailFile struct {
+	source, name string
+	flags        uintptr
+}
+
+func (s Spec) jailFiles() []jailFile {
+	files := []jailFile{{s.Image, imageFile, unix.MS_RDONLY}, {s.Tools, toolsFile, unix.MS_RDONLY}, {s.Scratch, scratchFile, 0}, {s.Cache, cacheFile, 0}}
+	if s.From != nil {
+		files = append(files, jailFile{s.From.State, stateFile, unix.MS_RDONLY}, jailFile{s.From.Memory, memoryFile, unix.MS_RDONLY})
+	} else {
+		files = append(files, jailFile{s.Kernel, kernelFile, unix.MS_RDONLY}, jailFile{s.Initramfs, initramfsFile, unix.MS_RDONLY})
+	}
+	if s.Into != nil {
+		files = append(files, jailFile{s.Into.State, stateFile, 0}, jailFile{s.Into.Memory, memoryFile, 0})
+	}
+	return slices.DeleteFunc(files, func(f jailFile) bool { return f.source == "" })
+}
+
+// largestWrite returns the furthest into any file that the VMM has to write.
+func (s Spec) largestWrite() (size int64, err error) {
+	if s.Into != nil {
+		size = s.Memory
+	}
+	for _, disk := range []string{s.Scratch, cmp.Or(s.Cache, s.Scratch)} {
+		info, err := os.Stat(disk)
+		if err != nil {
+			return 0, err
+		}
+		size = max(size, info.Size())
+	}
+	return size, nil
 }
 
 // bind shows a file in the jail without copying it, even from another file system.
@@ -135,20 +175,21 @@ func (v *VM) configure(ctx context.Context, socket string) error {
 	if s.Tools != "" {
 		drives = append(drives, drive("tools", toolsFile, true))
 	}
+	if s.Cache != "" {
+		drives = append(drives, drive("cache", cacheFile, false))
+	}
 	network := &models.RateLimiter{Bandwidth: perSecond(s.NetworkBytes)}
-	quiet := logrus.New()
-	quiet.SetOutput(io.Discard)
 	machine, err := sdk.NewMachine(ctx, sdk.Config{
 		VMID: s.ID, SocketPath: socket, ForwardSignals: []os.Signal{},
 		KernelImagePath: kernelFile, InitrdPath: initramfsFile, KernelArgs: kernelArgs + " reboot=k",
-		MachineCfg: models.MachineConfiguration{VcpuCount: new(int64(s.CPUs)), MemSizeMib: new(s.Memory >> 20), Smt: new(false)},
+		MachineCfg: models.MachineConfiguration{VcpuCount: new(int64(s.CPUs)), MemSizeMib: new(s.Memory >> 20), Smt: new(false), TrackDirtyPages: s.Into != nil},
 		Drives:     drives,
 		NetworkInterfaces: sdk.NetworkInterfaces{{
 			StaticConfiguration: &sdk.StaticNetworkConfiguration{HostDevName: s.Network.TapName(), MacAddress: guestMAC},
 			InRateLimiter:       network, OutRateLimiter: network,
 		}},
 		VsockDevices: []sdk.VsockDevice{{Path: vsockSocket, CID: 3}},
-	}, sdk.WithLogger(logrus.NewEntry(quiet)))
+	}, sdk.WithLogger(quietLog()))
 	if err != nil {
 		return err
 	}
@@ -157,10 +198,13 @@ func (v *VM) configure(ctx context.Context, socket string) error {
 		sdk.CreateMachineHandler, sdk.CreateBootSourceHandler, sdk.AttachDrivesHandler,
 		sdk.CreateNetworkInterfacesHandler, sdk.AddVsocksHandler,
 	)}
-	if err := machine.Start(ctx); err != nil {
-		return fmt.Errorf("%w%s", err, v.consoleEnd())
-	}
-	return nil
+	return machine.Start(ctx)
+}
+
+func quietLog() *logrus.Entry {
+	quiet := logrus.New()
+	quiet.SetOutput(io.Discard)
+	return logrus.NewEntry(quiet)
 }
 
 func perSecond(n int64) *models.TokenBucket {

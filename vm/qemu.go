@@ -51,6 +51,9 @@ func (v *VM) startQEMU(_ context.Context, b *Backend) error {
 	if s.Tools != "" {
 		config.Drives = append(config.Drives, path(s.Tools)+",readonly=on"+throttle)
 	}
+	if s.Cache != "" {
+		config.Drives = append(config.Drives, path(s.Cache)+throttle)
+	}
 	argv := append(append([]string{b.program}, config.Args()...),
 		"-netdev", "tap,id=net,fd="+strconv.Itoa(pass(s.Network.OpenTap())),
 		"-device", "virtio-net-device,netdev=net,mac="+guestMAC,

@@ -28,8 +28,9 @@ import (
 const (
 	guestMAC = "06:fb:00:00:00:02"
 	// A panic reboots at once, and a reboot ends the VMM.
-	kernelArgs   = "console=ttyS0 quiet panic=-1 cryptomgr.notests i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce"
-	pollInterval = 10 * time.Millisecond
+	kernelArgs = "console=ttyS0 quiet panic=-1 cryptomgr.notests i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce"
+	// Polls start close together, for a restore, and then leave the CPU to a guest that boots.
+	firstPoll, lastPoll = time.Millisecond, 10 * time.Millisecond
 )
 
 // Network is the namespace and tap that a VM is plugged into.
@@ -56,6 +57,12 @@ type Spec struct {
 	Cache   string
 	Network Network
 
+	// From, if set, is restored in place of a boot. Its files must be readable by all, and must not change while the VM
+	// runs. The rest must describe the VM that it was taken of, with Scratch as it was then.
+	From *Snapshot
+	// Into, if set, is where Snapshot writes. Its files must be empty, and belong to UID.
+	Into *Snapshot
+
 	CPUs   int
 	Memory int64
 	// Per second. Only Firecracker limits the network.
@@ -70,6 +77,8 @@ type VM struct {
 	group   cgroup.Group
 	console *console
 	dial    func() (net.Conn, error)
+	// api is Firecracker's socket, which QEMU does not have.
+	api string
 
 	process *os.Process
 	exited  chan struct{}
@@ -79,8 +88,24 @@ type VM struct {
 	destroyErr error
 }
 
-// Start boots a VM. The context bounds the start alone. After an error nothing is left but spec.Dir.
+// Start is Launch and then Run. The context bounds the start alone. After an error nothing is left but spec.Dir.
 func (b *Backend) Start(ctx context.Context, spec Spec) (*VM, error) {
+	v, err := b.Launch(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	if err := v.Run(ctx); err != nil {
+		return nil, errors.Join(err, v.Destroy())
+	}
+	return v, nil
+}
+
+// Launch starts the VMM in its jail. Firecracker then has no guest until Run, however long that takes; QEMU boots at once.
+// After an error nothing is left but spec.Dir.
+func (b *Backend) Launch(ctx context.Context, spec Spec) (*VM, error) {
+	if (spec.From != nil || spec.Into != nil) && b.Name != Firecracker {
+		return nil, errors.New("only Firecracker has snapshots")
+	}
 	if err := rootonly.Check(spec.Dir, filepath.Dir(spec.Dir)); err != nil {
 		return nil, err
 	}
@@ -98,6 +123,21 @@ func (b *Backend) Start(ctx context.Context, spec Spec) (*VM, error) {
 		return nil, errors.Join(fmt.Errorf("start %s: %w", b.Name, err), v.Destroy())
 	}
 	return v, nil
+}
+
+// Run boots or restores the guest of a VMM that was launched. After an error the VM must be destroyed.
+func (v *VM) Run(ctx context.Context) error {
+	start := v.configure
+	switch {
+	case v.api == "":
+		return nil
+	case v.spec.From != nil:
+		start = v.restore
+	}
+	if err := v.withAPI(ctx, start); err != nil {
+		return fmt.Errorf("start %s: %w", Firecracker, err)
+	}
+	return nil
 }
 
 func (v *VM) limit(limits cgroup.Limits) (err error) {
@@ -118,7 +158,7 @@ func (v *VM) Dial(ctx context.Context) (conn net.Conn, err error) {
 
 // poll repeats try until it succeeds, the VMM exits or ctx ends.
 func (v *VM) poll(ctx context.Context, try func() error) error {
-	for {
+	for wait := firstPoll; ; wait = min(wait*3/2, lastPoll) {
 		err := try()
 		if err == nil {
 			return nil
@@ -128,7 +168,7 @@ func (v *VM) poll(ctx context.Context, try func() error) error {
 			return v.Err()
 		case <-ctx.Done():
 			return fmt.Errorf("%w (%w)%s", context.Cause(ctx), err, v.consoleEnd())
-		case <-time.After(pollInterval):
+		case <-time.After(wait):
 		}
 	}
 }
@@ -171,12 +211,18 @@ func (v *VM) consoleEnd() string {
 // Console returns what the guest's console and the VMM printed, and whether Spec.Console cut it.
 func (v *VM) Console() (output []byte, cut bool) { return v.console.contents() }
 
+// Kill ends the VMM without waiting for the kernel to take its memory back. Destroy must still follow.
+func (v *VM) Kill() {
+	if v.process != nil {
+		_ = v.process.Kill()
+	}
+	v.group.Kill()
+}
+
 // Destroy kills the VMM, waits for it, and removes its cgroup and jail. It is safe to repeat.
 func (v *VM) Destroy() error {
 	v.destroy.Do(func() {
-		if v.process != nil {
-			_ = v.process.Kill()
-		}
+		v.Kill()
 		if v.destroyErr = v.group.Remove(); v.destroyErr != nil {
 			return
 		}

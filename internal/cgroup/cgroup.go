@@ -125,7 +125,7 @@ func (g Group) OutOfMemory() bool {
 // Remove kills every member, waits for them to end, and removes the cgroup. One that is gone counts as removed.
 func (g Group) Remove() error {
 	for _, dir := range g {
-		if !strings.HasPrefix(dir, root+"/") || !strings.HasPrefix(filepath.Base(dir), Prefix) {
+		if !ours(dir) {
 			return fmt.Errorf("refusing to remove %s, which is not a cgroup of Firebreak's", dir)
 		}
 		for deadline := time.Now().Add(killWait); ; time.Sleep(5 * time.Millisecond) {
@@ -140,6 +140,17 @@ func (g Group) Remove() error {
 		}
 	}
 	return nil
+}
+
+// Kill kills every member, and does not wait.
+func (g Group) Kill() {
+	if len(g) > 0 && ours(g[0]) {
+		kill(g[0])
+	}
+}
+
+func ours(dir string) bool {
+	return strings.HasPrefix(dir, root+"/") && strings.HasPrefix(filepath.Base(dir), Prefix)
 }
 
 func kill(dir string) {

@@ -74,10 +74,16 @@ type GitHub struct {
 	RedeliverEvery time.Duration
 }
 
-// VM chooses the back end.
+// maxPool bounds vm.warm and vm.spare. Each VM holds a dozen descriptors.
+const maxPool = 1024
+
+// VM chooses the back end, and what is made ready before a job comes.
 type VM struct {
 	Backend        string
 	AllowEmulation bool
+	Snapshots      bool
+	// Warm is how many VMs the daemon keeps running, and Spare how many VMMs it keeps started for a restore.
+	Warm, Spare int
 	// FirstUID starts the range of uids that Firebreak has to itself. Git gets the first, and VMs the rest.
 	FirstUID int
 }
@@ -105,6 +111,7 @@ type Limits struct {
 	DiskRate, NetworkRate    units.Size
 	Upload, UploadPerHost    units.Size
 	DiskOps                  int
+	Snapshots                units.Size
 	FreeDisk                 units.Size
 	// Cache is the size of one job's cache, and is zero where caches are off. AllCaches bounds the stored ones.
 	Cache, AllCaches units.Size
@@ -127,7 +134,7 @@ func Default() *Config {
 		GitHub:   GitHub{URL: "https://github.com", APIURL: "https://api.github.com", RequestsPerHour: 3600, RedeliverEvery: 5 * time.Minute},
 		Approval: ApproveFirstTime,
 		// Above the ranges that distributions and systemd hand out to users and containers.
-		VM:     VM{Backend: "auto", FirstUID: 1_900_000_000},
+		VM:     VM{Backend: "auto", Snapshots: true, Spare: 2, FirstUID: 1_900_000_000},
 		Egress: Egress{Resolve: policy.Pins{}, Pool: netip.MustParsePrefix("198.18.0.0/16")},
 		Jobs: Jobs{
 			MaxRunning: 64,
@@ -137,7 +144,7 @@ func Default() *Config {
 		Limits: Limits{
 			Delivery: 25 * units.MiB, DeliveryMemory: 64 * units.MiB,
 			JobFile: jobfile.Limits{Size: 256 * units.KiB, Jobs: 256}, QueuedPerRepository: 1024, QueuedPerAuthor: 512,
-			Artifacts: units.GiB, Image: 16 * units.GiB,
+			Artifacts: units.GiB, Image: 16 * units.GiB, Snapshots: 4 * units.GiB,
 			Cache: 4 * units.GiB, AllCaches: 32 * units.GiB,
 			Source: 2 * units.GiB, Log: 256 * units.MiB, Console: 4 * units.MiB,
 			Connections: 1024, Names: 4096, NetworkEvents: 100_000,

@@ -53,7 +53,7 @@ func TestMistakes(t *testing.T) {
 		"state_dir: ~/x":                            "write a full path",
 		"repositories: [acme]":                      `"owner/*"`,
 		"approval: always":                          "first-time, forks or never",
-		"vm: {warm: 2}":                             "not supported",
+		"vm: {warm: -1}":                            "from 0 to 1024",
 		"vm: {backend: docker}":                     "auto, firecracker or qemu",
 		"vm: {first_uid: 0}":                        "from 65536",
 		"actions: {pools: []}":                      "not supported",

@@ -62,7 +62,9 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 		"vm": section(fields{
 			"backend":         parsed(&c.VM.Backend, ParseBackend),
 			"allow_emulation": func(v value) { c.VM.AllowEmulation = v.Bool() },
-			"warm":            only("0", "every VM boots when its job starts"),
+			"warm":            func(v value) { c.VM.Warm = v.Int(0, maxPool) },
+			"spare":           func(v value) { c.VM.Spare = v.Int(0, maxPool) },
+			"snapshots":       func(v value) { c.VM.Snapshots = v.Bool() },
 			"first_uid":       func(v value) { c.VM.FirstUID = v.Int(65536, 2_100_000_000) },
 		}),
 		"images":      func(v value) { c.Images.read(v, file) },
@@ -105,6 +107,7 @@ func (l *Limits) read(v value) {
 		"cache":                 l.readCache,
 		"all_caches":            size(&l.AllCaches, units.MiB),
 		"image":                 size(&l.Image, units.KiB),
+		"snapshots":             size(&l.Snapshots, 256*units.MiB),
 		"source":                size(&l.Source, units.KiB),
 		"log":                   size(&l.Log, units.KiB),
 		"console":               size(&l.Console, units.KiB),

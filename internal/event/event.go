@@ -53,7 +53,18 @@ type Machine struct {
 	Image     string `json:"image"`
 	CPUs      int    `json:"cpus"`
 	MemoryMiB int64  `json:"memory_mib"`
+	Start     Start  `json:"start,omitempty"`
 }
+
+// Start says how a job came by its VM.
+type Start string
+
+// The ways, from the slowest.
+const (
+	StartCold     Start = "cold"
+	StartRestored Start = "restored"
+	StartWarm     Start = "warm"
+)
 
 // PhaseName names a stretch of a job's life.
 type PhaseName string
