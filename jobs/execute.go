@@ -47,6 +47,19 @@ func Execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source 
 
 // ExecuteWithShell is Execute for a person at a terminal. shell may be nil.
 func ExecuteWithShell(ctx context.Context, host *machine.Host, spec jobfile.Spec, source machine.Source, sink event.Sink, shell Shell) event.Outcome {
+	outcome, teardown := execute(ctx, host, spec, source, sink, shell)
+	if err := teardown(); err != nil {
+		return event.Fault(event.CauseSetup, err.Error())
+	}
+	return outcome
+}
+
+// teardown removes what is left of a job whose VM has been killed, and whose record is whole.
+type teardown func() error
+
+func nothingLeft() error { return nil }
+
+func execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source machine.Source, sink event.Sink, shell Shell) (event.Outcome, teardown) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	x := &execution{spec: spec, blobLimit: host.Config.Limits.Artifacts, phaseStart: time.Now(), sink: func(e event.Event) error {
@@ -61,15 +74,17 @@ func ExecuteWithShell(ctx context.Context, host *machine.Host, spec jobfile.Spec
 	if r.FailOnDenied {
 		x.sink = stopOnDenial(x.sink, cancel)
 	}
+	source, stopReading := readAhead(ctx, source)
+	defer stopReading()
 	if err := x.prepareAccess(ctx, host); err != nil {
-		return x.failure(ctx, event.CauseSetup, err)
+		return x.failure(ctx, event.CauseSetup, err), nothingLeft
 	}
 	x.masker = x.access.Credentials.Masker()
 	x.cache.plan(ctx, host, spec, x.access, x.emit)
 	x.sink = x.cache.watch(host.Config.Egress, x.sink)
-	m, err := host.Boot(ctx, machine.Shape{Image: r.Image, CPUs: r.CPUs, Memory: r.Memory, Disk: r.Disk, Cache: x.cache.size})
+	m, err := host.Take(ctx, machine.Shape{Image: r.Image, CPUs: r.CPUs, Memory: r.Memory, Disk: r.Disk, Cache: x.cache.size})
 	if err != nil {
-		return x.failure(ctx, event.CauseSetup, err)
+		return x.failure(ctx, event.CauseSetup, err), nothingLeft
 	}
 	x.emit(event.Event{Machine: &m.Info})
 	x.endPhase(event.PhaseBoot)
@@ -83,11 +98,11 @@ func ExecuteWithShell(ctx context.Context, host *machine.Host, spec jobfile.Spec
 	}
 
 	x.phaseStart = time.Now()
-	if m.Halt() == nil {
+	// Only a cache that is to be saved has to wait for the VMM's end.
+	if m.Stop(); x.cache.closed && m.Halt() == nil {
 		x.cache.save(ctx, outcome)
 	}
 	x.cache.release()
-	err = m.Destroy()
 	console, cut := m.Console()
 	if cut {
 		x.emit(event.Event{Limit: &event.Limit{Setting: "limits.console", Message: "the console was cut at " + host.Config.Limits.Console.String()}})
@@ -95,16 +110,18 @@ func ExecuteWithShell(ctx context.Context, host *machine.Host, spec jobfile.Spec
 	x.emit(event.Event{Console: &event.Console{Data: []byte(x.masker.String(string(console)))}})
 	x.endPhase(event.PhaseDestroy)
 
-	if err != nil {
-		return event.Fault(event.CauseSetup, "the VM could not be removed: "+err.Error())
-	}
 	// A pass needs a whole record, and the last denial can come as the VM ends.
 	s := event.Stop{}
 	if errors.As(context.Cause(ctx), &s) && (s.Outcome.Cause == event.CauseRecord && outcome.Conclusion == event.Success || s.Outcome.Cause == event.CauseDenied && outcome.Conclusion != event.Error) {
 		outcome = s.Outcome
 	}
 	outcome.Message = x.masker.String(outcome.Message)
-	return outcome
+	return outcome, func() error {
+		if err := m.Destroy(); err != nil {
+			return fmt.Errorf("the VM could not be removed: %w", err)
+		}
+		return nil
+	}
 }
 
 // inVM is the part of a job that its time limit covers.

@@ -76,10 +76,3 @@ func (w *worker) anticipate(ctx context.Context) {
 		}
 	}
 }
-
-// Expect passes the shape to a host that can start VMs ahead of their jobs.
-func (m realMachines) Expect(shape machine.Shape) {
-	if host, can := any(m.Host).(interface{ Expect(machine.Shape) }); can {
-		host.Expect(shape)
-	}
-}

@@ -68,7 +68,16 @@ func (f *fakeMachines) specs() []jobfile.Spec {
 	return slices.Clone(f.ran)
 }
 
-func (f *fakeMachines) execute(ctx context.Context, spec jobfile.Spec, _ machine.Source, sink event.Sink) event.Outcome {
+func (f *fakeMachines) execute(ctx context.Context, spec jobfile.Spec, _ machine.Source, sink event.Sink) (event.Outcome, teardown) {
+	return f.runSteps(ctx, spec, sink), func() error {
+		if spec.Work.Steps[0].Run == "linger" {
+			<-f.release
+		}
+		return nil
+	}
+}
+
+func (f *fakeMachines) runSteps(ctx context.Context, spec jobfile.Spec, sink event.Sink) event.Outcome {
 	f.mu.Lock()
 	f.ran = append(f.ran, spec)
 	f.most.Store(max(f.most.Load(), f.running.Add(1)))

@@ -124,7 +124,7 @@ type readyMachines struct {
 	packs chan int
 }
 
-func (m readyMachines) execute(ctx context.Context, spec jobfile.Spec, source machine.Source, sink event.Sink) event.Outcome {
+func (m readyMachines) execute(ctx context.Context, spec jobfile.Spec, source machine.Source, sink event.Sink) (event.Outcome, teardown) {
 	m.watch.mark(claimed)
 	phase := func(name event.PhaseName) { _ = sink.Emit(event.Event{Phase: &event.Phase{Name: name}}) }
 	_ = sink.Emit(event.Event{Machine: &event.Machine{}})
@@ -140,7 +140,7 @@ func (m readyMachines) execute(ctx context.Context, spec jobfile.Spec, source ma
 	m.watch.mark(sent)
 	_ = sink.Emit(event.Event{StepFinished: &event.StepFinished{}})
 	m.packs <- pack.Len()
-	return event.Outcome{Conclusion: event.Success}
+	return event.Outcome{Conclusion: event.Success}, nothingLeft
 }
 
 // track is a daemon with one repository, which gets a commit that changes one file in each round.

@@ -28,13 +28,13 @@ type machines interface {
 	Room() (units.Size, error)
 	// Expect returns at once, and has a VM started that a job may soon take.
 	Expect(machine.Shape)
-	execute(context.Context, jobfile.Spec, machine.Source, event.Sink) event.Outcome
+	execute(context.Context, jobfile.Spec, machine.Source, event.Sink) (event.Outcome, teardown)
 }
 
 type realMachines struct{ *machine.Host }
 
-func (m realMachines) execute(ctx context.Context, spec jobfile.Spec, source machine.Source, sink event.Sink) event.Outcome {
-	return Execute(ctx, m.Host, spec, source, sink)
+func (m realMachines) execute(ctx context.Context, spec jobfile.Spec, source machine.Source, sink event.Sink) (event.Outcome, teardown) {
+	return execute(ctx, m.Host, spec, source, sink, nil)
 }
 
 type worker struct {
@@ -119,10 +119,10 @@ func (w *worker) work(ctx context.Context) {
 }
 
 // execute refuses a job that could only run by making the host kill something.
-func (w *worker) execute(ctx context.Context, spec jobfile.Spec, source machine.Source, sink event.Sink) event.Outcome {
+func (w *worker) execute(ctx context.Context, spec jobfile.Spec, source machine.Source, sink event.Sink) (event.Outcome, teardown) {
 	if _, memory, err := w.machines.Capacity(); err == nil && spec.Rights.Memory > memory {
 		return event.Fault(event.CauseLimit,
-			fmt.Sprintf(`the job has %s of memory, and this runner has %s for all jobs (jobs.capacity.memory); lower "memory"`, spec.Rights.Memory, memory))
+			fmt.Sprintf(`the job has %s of memory, and this runner has %s for all jobs (jobs.capacity.memory); lower "memory"`, spec.Rights.Memory, memory)), nothingLeft
 	}
 	return w.machines.execute(ctx, spec, source, sink)
 }
@@ -145,13 +145,19 @@ func (w *worker) run(shutdown context.Context, a assignment, booted, destroyed f
 	defer letGo()
 
 	source := machine.Source{Commit: a.commit, Pack: func(ctx context.Context, to io.Writer) error { return w.control.source(ctx, a.lease, to) }}
-	outcome := w.execute(ctx, a.spec, source, func(e event.Event) error {
+	outcome, teardown := w.execute(ctx, a.spec, source, func(e event.Event) error {
 		if e.Machine != nil {
 			booted()
 		}
 		return w.control.events(always, a.lease, e)
 	})
-	destroyed()
+	// The result does not wait for this, but the next job does, which needs the room.
+	defer func() {
+		if err := teardown(); err != nil {
+			log.WithError(err).Error("the next start will try again to remove the job's VM")
+		}
+		destroyed()
+	}()
 	log = log.WithFields(logrus.Fields{"conclusion": outcome.Conclusion, "cause": outcome.Cause})
 	if outcome.Conclusion == event.Error {
 		log = log.WithField("error", outcome.Message)

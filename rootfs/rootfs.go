@@ -53,9 +53,6 @@ func (s Scratch) CreateFrom(path string) error {
 	return s.make(func(f *os.File) error { return Copy(f, from) })
 }
 
-// CreateBlank is Create for a disk of zeros, with no file system.
-func (s Scratch) CreateBlank() error { return s.make(func(*os.File) error { return nil }) }
-
 func (s Scratch) make(fill func(*os.File) error) (err error) {
 	f, err := os.OpenFile(s.Path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {

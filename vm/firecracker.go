@@ -55,10 +55,6 @@ func (v *VM) startFirecracker(ctx context.Context, b *Backend) error {
 	if err != nil {
 		return err
 	}
-	largest := scratch.Size()
-	if cache, err := os.Stat(v.spec.Cache); err == nil {
-		largest = max(largest, cache.Size())
-	}
 	uid := strconv.Itoa(v.spec.UID)
 	// The SDK's own jailer command would turn seccomp off. With no flag, Firecracker uses its built-in filters.
 	err = v.launch(launch{

@@ -213,10 +213,10 @@ func (v *VM) Console() (output []byte, cut bool) { return v.console.contents() }
 
 // Kill ends the VMM without waiting for the kernel to take its memory back. Destroy must still follow.
 func (v *VM) Kill() {
+	v.group.Kill()
 	if v.process != nil {
 		_ = v.process.Kill()
 	}
-	v.group.Kill()
 }
 
 // Destroy kills the VMM, waits for it, and removes its cgroup and jail. It is safe to repeat.

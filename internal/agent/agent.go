@@ -68,14 +68,19 @@ func serve() error {
 func (a *agent) handle(request guest.Request, upload io.Reader, stdout, stderr io.Writer) guest.Result {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if request.Attach != nil {
+	if request.Prepare != nil {
+		return resultOf(0, a.prepare(*request.Prepare))
+	} else if request.Attach != nil {
 		return resultOf(0, a.attach(*request.Attach))
 	}
 	watch := watchResources()
 	var result guest.Result
 	switch {
 	case request.Objects != nil:
+		trustEveryCheckout()
 		result = resultOf(0, a.checkOut(*request.Objects, upload))
+	case request.Rehearse != nil:
+		result = resultOf(0, a.rehearse(*request.Rehearse, upload))
 	case request.Files:
 		result = resultOf(0, unpack(upload))
 	case request.Run != nil && request.Run.Shell:

@@ -18,14 +18,8 @@ import (
 
 const hostname = "firebreak"
 
-func (a *agent) attach(to guest.Attach) (err error) {
-	now := unix.NsecToTimeval(to.Time.UnixNano())
-	if err := unix.Settimeofday(&now); err != nil {
-		return fmt.Errorf("set the clock: %w", err)
-	}
-	if err := reseed(to.Seed); err != nil {
-		return fmt.Errorf("seed the random generator: %w", err)
-	}
+// prepare does all that is the same for every job of one image, and so can be in a snapshot.
+func (a *agent) prepare(to guest.Prepare) (err error) {
 	if a.disks, err = findDisks(to); err != nil {
 		return err
 	}
@@ -34,6 +28,22 @@ func (a *agent) attach(to guest.Attach) (err error) {
 	}
 	if err := errors.Join(completeImage(), writeNames("/", to)); err != nil {
 		return blame(guest.BlameImage, "the image cannot be set up: %w; mend those paths in it, or choose another", err)
+	}
+	if err := configureNetwork(to); err != nil {
+		return fmt.Errorf("set up the network: %w", err)
+	}
+	// The kernel's default of 4096 open files is too few for many builds.
+	return unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 65536, Max: 1 << 20})
+}
+
+// attach starts with the clock and the random generator, which in a clone are still the snapshot's.
+func (a *agent) attach(to guest.Attach) error {
+	now := unix.NsecToTimeval(to.Time.UnixNano())
+	if err := unix.Settimeofday(&now); err != nil {
+		return fmt.Errorf("set the clock: %w", err)
+	}
+	if err := reseed(to.Seed); err != nil {
+		return fmt.Errorf("seed the random generator: %w", err)
 	}
 	a.imageEnv = map[string]string{}
 	for _, entry := range to.Env {
@@ -44,11 +54,7 @@ func (a *agent) attach(to guest.Attach) (err error) {
 	if err := a.prepareClients(to); err != nil {
 		return blame(guest.BlameImage, "the image's clients cannot be set up: %w; mend those paths in it, or choose another", err)
 	}
-	if err := configureNetwork(to); err != nil {
-		return fmt.Errorf("set up the network: %w", err)
-	}
-	// The kernel's default of 4096 open files is too few for many builds.
-	return unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 65536, Max: 1 << 20})
+	return nil
 }
 
 func (a *agent) prepareClients(to guest.Attach) error {
@@ -76,7 +82,7 @@ func reseed(seed []byte) error {
 	return unix.IoctlSetInt(int(f.Fd()), unix.RNDRESEEDCRNG, 0)
 }
 
-func configureNetwork(a guest.Attach) error {
+func configureNetwork(a guest.Prepare) error {
 	// The host drops IPv6, and the kernel's own chatter would show in the job's record.
 	err := os.WriteFile("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", []byte("1"), 0)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -98,7 +104,7 @@ func configureNetwork(a guest.Attach) error {
 }
 
 // writeNames tells the programs under root who they are, and where the resolver is.
-func writeNames(root string, a guest.Attach) error {
+func writeNames(root string, a guest.Prepare) error {
 	return errors.Join(
 		replaceFile(root+"etc/hostname", hostname+"\n"),
 		replaceFile(root+"etc/hosts", "127.0.0.1 localhost "+hostname+"\n::1 localhost\n"),

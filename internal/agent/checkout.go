@@ -16,10 +16,13 @@ import (
 // maxNamed bounds the files that one message names.
 const maxNamed = 20
 
+// trustEveryCheckout is needed because steps may run as different users, and git distrusts a checkout that is another's.
+func trustEveryCheckout() {
+	_ = appendFile("/etc/gitconfig", "\n[safe]\n\tdirectory = *\n") // the image need not have git at all
+}
+
 // checkOut makes the workspace a clone, from the pack that the host sends.
 func (a *agent) checkOut(o guest.Objects, pack io.Reader) error {
-	// Steps may run as different users, and git distrusts a checkout that is another's. The image need not have git at all.
-	_ = appendFile("/etc/gitconfig", "\n[safe]\n\tdirectory = *\n")
 	r := repository{agent: a, dir: guest.Workspace}
 	if err := r.create(o.Commit, o.Origin); err != nil {
 		return err

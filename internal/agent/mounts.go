@@ -82,7 +82,7 @@ func overlay(name, lower string, inside []mount) error {
 
 // switchRoot lays the scratch disk over the read-only image and makes the result the root.
 // It returns a second root, of the default image with the same workspace, which no path then leads to.
-func switchRoot(a guest.Attach, d disks) (tools *os.File, err error) {
+func switchRoot(a guest.Prepare, d disks) (tools *os.File, err error) {
 	disks, toolsImage := []mount{
 		{d.image, "image", "ext4", unix.MS_RDONLY, ""},
 		// The disk is new and thrown away afterwards: nothing on it needs zeroing or flushing.
@@ -123,7 +123,7 @@ func completeImage() error {
 type disks struct{ image, tools, scratch, cache string }
 
 // findDisks goes by what the disks are, because the two VMMs number them differently.
-func findDisks(a guest.Attach) (d disks, err error) {
+func findDisks(a guest.Prepare) (d disks, err error) {
 	all, _ := filepath.Glob("/sys/block/vd*")
 	for _, disk := range all {
 		device := "/dev/" + filepath.Base(disk)

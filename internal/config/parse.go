@@ -147,14 +147,6 @@ func list[L ~[]T, T any](to *L, parse func(string) (T, error)) func(value) {
 }
 
 // only accepts the one value of a key that is enforced.
-func only(want, meaning string) func(value) {
-	return parsed(new(string), func(s string) (string, error) {
-		if !strings.EqualFold(s, want) {
-			return "", fmt.Errorf("%q %s, in which %s; write %s", s, unsupported, meaning, want)
-		}
-		return s, nil
-	})
-}
 
 func parseApproval(s string) (Approval, error) {
 	if a := Approval(strings.ToLower(s)); slices.Contains([]Approval{ApproveFirstTime, ApproveForks, ApproveNever}, a) {

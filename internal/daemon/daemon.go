@@ -85,6 +85,7 @@ func Serve(ctx context.Context, c *config.Config, logger *logrus.Entry) error {
 			return fmt.Errorf("this host cannot boot a VM (see `firebreak doctor`): %w", err)
 		} else if err == nil {
 			logger.WithFields(logrus.Fields{"backend": host.Backend.Name, "version": host.Backend.Version}).Info("ready")
+			defer host.Keep(ctx, host.Warn)()
 			service.Work(ctx, host)
 		}
 		return nil

@@ -30,8 +30,11 @@ const (
 
 // Request is one thing that the host asks of the agent. Exactly one field before Steered is set.
 type Request struct {
-	Attach  *Attach  `json:"attach,omitempty"`
-	Objects *Objects `json:"objects,omitempty"`
+	Prepare *Prepare `json:"prepare,omitempty"`
+	// Rehearse is Objects with a made-up commit, of which the guest keeps nothing but warm caches.
+	Rehearse *Objects `json:"rehearse,omitempty"`
+	Attach   *Attach  `json:"attach,omitempty"`
+	Objects  *Objects `json:"objects,omitempty"`
 	// Files says that a tar archive follows, to be unpacked in the workspace.
 	Files      bool        `json:"files,omitempty"`
 	Run        *Run        `json:"run,omitempty"`
@@ -42,15 +45,19 @@ type Request struct {
 	Steered bool `json:"steered,omitempty"`
 }
 
-// Attach turns a booted VM into a job's own.
-type Attach struct {
-	Time         time.Time    `json:"time"`
-	Seed         []byte       `json:"seed"`
+// Prepare has a guest that has just booted mount its disks and set up its network. Nothing in it is a job's own.
+type Prepare struct {
 	ScratchLabel string       `json:"scratch_label"`
 	Address      netip.Prefix `json:"address"`
 	Gateway      netip.Addr   `json:"gateway"` // also the resolver
 	// Tools is the DiskID of the drive that has Firebreak's own git, where that is not the job's image.
 	Tools string `json:"tools,omitempty"`
+}
+
+// Attach turns a VM that is prepared into a job's own.
+type Attach struct {
+	Time time.Time `json:"time"`
+	Seed []byte    `json:"seed"`
 	// Env is the image's environment, as NAME=value.
 	Env []string `json:"env,omitempty"`
 	// Authorities are certificates, in PEM, for the guest's programs to trust beside their own.

@@ -16,8 +16,6 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/internal/uplink"
-	"github.com/firebreak-ci/firebreak/netns"
-	"github.com/firebreak-ci/firebreak/rootfs"
 )
 
 // Access is all that a job may reach.
@@ -30,16 +28,15 @@ type Access struct {
 
 // Attach makes the VM a job's own. The policy is fixed here, before any of the job's code runs.
 func (m *Machine) Attach(ctx context.Context, access Access, sink event.Sink) error {
-	attach := guest.Attach{Seed: make([]byte, 64), ScratchLabel: rootfs.ScratchLabel, Tools: m.toolsID, Env: slices.Concat(m.env, access.Credentials.Env())}
+	var authorities string
 	return m.host.perform(ctx,
 		setUp{StepGateway, func() (err error) {
-			attach.Authorities, err = m.startGateway(access, sink)
+			authorities, err = m.startGateway(access, sink)
 			return err
 		}},
 		setUp{StepAttach, func() error {
-			attach.Time, attach.Mirrors = time.Now(), map[string][]string{}
-			attach.Address, attach.Gateway = netns.Addresses()
-			_, _ = rand.Read(attach.Seed)
+			attach := newAttach()
+			attach.Env, attach.Authorities = slices.Concat(m.env, access.Credentials.Env()), authorities
 			for _, want := range access.Presets {
 				attach.Presets = append(attach.Presets, string(want.Kind))
 			}
@@ -49,6 +46,13 @@ func (m *Machine) Attach(ctx context.Context, access Access, sink event.Sink) er
 			return m.send(ctx, guest.Request{Attach: &attach}, nil)
 		}},
 	)
+}
+
+// newAttach has what sets a VM apart from the other clones of its snapshot.
+func newAttach() guest.Attach {
+	attach := guest.Attach{Time: time.Now(), Seed: make([]byte, 64), Mirrors: map[string][]string{}}
+	_, _ = rand.Read(attach.Seed)
+	return attach
 }
 
 // startGateway returns the authorities that the guest must trust.

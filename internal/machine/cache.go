@@ -21,6 +21,10 @@ func Caches(c *config.Config) cache.Store {
 // MakeRoom reports whether the host's disk has room for this much. Stored caches give way, if that is enough.
 func (h *Host) MakeRoom(ctx context.Context, need units.Size) bool {
 	room, err := h.Room()
+	// A cache's drive is reserved after its VM is taken, when it is too late to ask the pool for room.
+	if pool := h.pool.Load(); pool != nil && room-pool.reserved() < need && pool.drain() {
+		room, err = h.Room()
+	}
 	if err == nil && room < need && Caches(h.Config).Release(ctx, need-room) == nil {
 		room, err = h.Room()
 	}
@@ -39,9 +43,7 @@ func (m *Machine) CacheDrive(size units.Size) (cache.Drive, error) {
 // Halt ends the VMM and the gateway, and leaves the drives. After a nil error nothing writes
 // to those, and the last network event has been emitted. Destroy must still follow.
 func (m *Machine) Halt() error {
-	err := errors.Join(m.vm.Destroy(), m.closeGateway())
-	m.gateway = nil
-	return err
+	return errors.Join(m.vm.Destroy(), m.closeGateway())
 }
 
 // OpenCache has the guest mount the drive, which must be filled by now.

@@ -1,8 +1,8 @@
 // Package machine is how everything in Firebreak gets a VM.
 //
-// Boot starts one that knows nothing of any job and can reach nothing. Attach
-// gives it a policy, its disks, the time and a seed. Destroy removes it and all
-// that was made for it. A VM is never used twice.
+// Take returns one that knows nothing of any job and can reach nothing, from the
+// pool, a snapshot or a Boot. Attach gives it a policy, the time and a seed.
+// Destroy removes it and all that was made for it. A VM is never used twice.
 package machine
 
 import (
@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync/atomic"
 
 	"github.com/firebreak-ci/firebreak/images"
 	"github.com/firebreak-ci/firebreak/internal/config"
@@ -37,9 +38,15 @@ type Host struct {
 	TrustPulled bool
 	// AfterStep, if set, is called after each step of a VM's set-up. An error from it fails that step.
 	AfterStep func(Step) error
+	// Warn, if set, hears of what makes a job start more slowly.
+	Warn func(string)
 
-	agent   images.Agent
-	outside egress.Outside
+	agent       images.Agent
+	outside     egress.Outside
+	fingerprint string
+	// pool is nil unless Keep runs. Without it, lacking is the plan of the last cold start.
+	pool    *atomic.Pointer[pool]
+	lacking *atomic.Pointer[plan]
 }
 
 // NewHost checks that this host can run VMs, as far as that shows without booting one.
@@ -47,7 +54,7 @@ func NewHost(ctx context.Context, c *config.Config, progress io.Writer) (*Host, 
 	if err := CheckRoot(); err != nil {
 		return nil, err
 	}
-	h := &Host{Config: c, Progress: progress, KeepFree: c.Limits.FreeDisk, outside: egress.System(c.Egress.DNS)}
+	h := &Host{Config: c, Progress: progress, KeepFree: c.Limits.FreeDisk, outside: egress.System(c.Egress.DNS), pool: new(atomic.Pointer[pool]), lacking: new(atomic.Pointer[plan])}
 	agent, err := FindAgent()
 	if err == nil {
 		h.agent, err = images.ReadAgent(agent)
@@ -56,6 +63,9 @@ func NewHost(ctx context.Context, c *config.Config, progress io.Writer) (*Host, 
 		return nil, err
 	}
 	if h.Backend, err = vm.Find(ctx, vm.Options{Name: vm.Name(c.VM.Backend)}); err != nil {
+		return nil, err
+	}
+	if h.fingerprint, err = h.Backend.Fingerprint(); err != nil {
 		return nil, err
 	}
 	return h, errors.Join(os.MkdirAll(IntentDir, 0o700), os.MkdirAll(h.vmsDir(), 0o700), rootonly.Check(IntentDir, h.vmsDir()))
@@ -67,6 +77,7 @@ func Open(ctx context.Context, c *config.Config, progress io.Writer, warn func(s
 	if err != nil {
 		return nil, err
 	}
+	h.Warn = warn
 	for _, warning := range h.Backend.Warnings {
 		warn(warning)
 	}
@@ -119,10 +130,19 @@ func (h *Host) Prepare(ctx context.Context, name string) (image images.Image, in
 	return image, initramfs, err
 }
 
-// Room returns how large a disk the next VM could have.
+// Room returns how large a disk the next VM could have. The pool gives way to a job.
 func (h *Host) Room() (units.Size, error) {
 	free, err := rootfs.Free(h.vmsDir())
+	if pool := h.pool.Load(); pool != nil {
+		free += int64(pool.reserved())
+	}
 	return units.Size(free) - h.KeepFree, err
+}
+
+func (h *Host) warn(message string) {
+	if h.Warn != nil {
+		h.Warn(message)
+	}
 }
 
 func (h *Host) vmsDir() string { return filepath.Join(h.Config.StateDir, "vms") }

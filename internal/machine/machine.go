@@ -9,18 +9,21 @@ import (
 	"sync"
 	"time"
 
-	"github.com/firebreak-ci/firebreak/images"
 	"github.com/firebreak-ci/firebreak/internal/egress"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/guest"
+	"github.com/firebreak-ci/firebreak/internal/snapshot"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/netns"
 	"github.com/firebreak-ci/firebreak/rootfs"
 	"github.com/firebreak-ci/firebreak/vm"
 )
 
-// bootTimeout allows for emulation on a crowded host.
-const bootTimeout = 3 * time.Minute
+// These allow for emulation on a crowded host.
+const (
+	bootTimeout    = 3 * time.Minute
+	restoreTimeout = 30 * time.Second
+)
 
 // Step names a step of a VM's set-up.
 type Step string
@@ -38,15 +41,6 @@ const (
 	StepSource  Step = "source"
 )
 
-// Shape is all that Boot knows.
-type Shape struct {
-	Image        string
-	CPUs         int
-	Memory, Disk units.Size
-	// Cache is the size of one more drive, which starts as an empty file. Zero is none.
-	Cache units.Size
-}
-
 // Machine is one VM with its disk, network and link.
 type Machine struct {
 	Info event.Machine
@@ -59,6 +53,11 @@ type Machine struct {
 	vm      *vm.VM
 	link    *guest.Client
 	gateway *egress.Gateway
+	// from is the snapshot that the guest comes from, if any. awake says that the guest runs.
+	from  *snapshot.Snapshot
+	awake bool
+	// started tells the pool that the job has got to its first output, or never will.
+	started func()
 
 	undo       []func() error
 	destroy    sync.Once
@@ -86,31 +85,47 @@ func (h *Host) perform(ctx context.Context, steps ...setUp) error {
 	return nil
 }
 
-// Boot starts a VM and waits for its agent. After an error nothing is left.
+// Boot starts a VM from its kernel, whatever else there is, and waits for its agent. After an error nothing is left.
 func (h *Host) Boot(ctx context.Context, shape Shape) (*Machine, error) {
-	image, initramfs, err := h.Prepare(ctx, shape.Image)
+	p, err := h.plan(ctx, shape)
 	if err != nil {
 		return nil, err
 	}
-	tools, toolsID, err := h.toolsFor(ctx, image)
+	return h.boot(ctx, p, nil)
+}
+
+func (h *Host) boot(ctx context.Context, p plan, into *vm.Snapshot) (*Machine, error) {
+	m, err := h.launch(ctx, p, nil, into)
+	if err == nil {
+		err = m.wake(ctx)
+	}
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, bootTimeout, fmt.Errorf("the VM did not boot within %s", units.Duration(bootTimeout)))
+	return m, nil
+}
+
+// launch makes all of a VM up to its VMM, for a restore if from is set. After an error nothing is left.
+func (h *Host) launch(ctx context.Context, p plan, from *snapshot.Snapshot, into *vm.Snapshot) (*Machine, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, bootTimeout, fmt.Errorf("the VMM did not start within %s", units.Duration(bootTimeout)))
 	defer cancel()
 
 	id, dir := h.newFolder()
-	m := &Machine{host: h, env: image.Env, toolsID: toolsID, Info: event.Machine{
-		ID: id, Backend: string(h.Backend.Name), Version: h.Backend.Version, Emulated: h.Backend.Emulated,
+	shape, image := p.Shape, p.image
+	m := &Machine{host: h, env: image.Env, toolsID: p.toolsID, from: from, started: func() {}, Info: event.Machine{
+		ID: id, Backend: string(h.Backend.Name), Version: h.Backend.Version, Emulated: h.Backend.Emulated, Start: event.StartCold,
 		Kernel: image.Kernel.Digest, Image: image.Root.Digest, CPUs: shape.CPUs, MemoryMiB: int64(shape.Memory / units.MiB),
 	}}
 	store, limits := Images(h.Config), h.Config.Limits
 	spec := vm.Spec{
 		ID: id, Dir: dir, CPUs: shape.CPUs, Memory: int64(shape.Memory),
-		Kernel: store.Path(image.Kernel), Initramfs: initramfs, Image: store.Path(image.Root), Tools: tools, Scratch: h.ScratchPath(id),
+		Kernel: store.Path(image.Kernel), Initramfs: p.initramfs, Image: store.Path(image.Root), Tools: p.tools, Scratch: h.ScratchPath(id), Into: into,
 		DiskBytes: int64(limits.DiskRate), DiskOps: int64(limits.DiskOps), NetworkBytes: int64(limits.NetworkRate), Console: int64(limits.Console),
 	}
-	err = h.perform(ctx,
+	if from != nil {
+		m.Info.Start, spec.From = event.StartRestored, &vm.Snapshot{State: from.State(), Memory: from.Memory()}
+	}
+	err := h.perform(ctx,
 		setUp{StepIntent, func() error {
 			in, err := claimIntent(h.Config.VM.FirstUID, id, dir)
 			if err == nil {
@@ -120,13 +135,22 @@ func (h *Host) Boot(ctx context.Context, shape Shape) (*Machine, error) {
 		}},
 		setUp{StepFolder, func() error { return os.Mkdir(dir, 0o700) }},
 		setUp{StepDisk, func() error {
-			err := rootfs.Scratch{Path: spec.Scratch, Size: int64(shape.Disk), KeepFree: int64(h.KeepFree), Owner: spec.UID}.Create(ctx)
+			scratch := rootfs.Scratch{Path: spec.Scratch, Size: int64(shape.Disk), KeepFree: int64(h.KeepFree), Owner: spec.UID}
+			var err error
+			if from != nil {
+				err = scratch.CreateFrom(from.Scratch())
+			} else {
+				err = scratch.Create(ctx)
+			}
 			if errors.Is(err, rootfs.ErrNoRoom) {
 				return fmt.Errorf("%w; free some space, or lower the job's disk, limits.log or limits.free_disk", err)
 			}
 			if err == nil && shape.Cache > 0 {
 				spec.Cache = m.CachePath()
 				err = errors.Join(os.WriteFile(spec.Cache, nil, 0o600), os.Truncate(spec.Cache, int64(shape.Cache)), os.Chown(spec.Cache, spec.UID, spec.UID))
+			}
+			if err == nil && into != nil {
+				err = errors.Join(os.Chown(into.State, spec.UID, spec.UID), os.Chown(into.Memory, spec.UID, spec.UID))
 			}
 			return err
 		}},
@@ -137,12 +161,11 @@ func (h *Host) Boot(ctx context.Context, shape Shape) (*Machine, error) {
 			return err
 		}},
 		setUp{StepVMM, func() (err error) {
-			if m.vm, err = h.Backend.Start(ctx, spec); err == nil {
+			if m.vm, err = h.Backend.Launch(ctx, spec); err == nil {
 				m.undo = append(m.undo, m.vm.Destroy)
 			}
 			return err
 		}},
-		setUp{StepLink, func() error { return m.Connect(ctx) }},
 	)
 	if err != nil {
 		return nil, errors.Join(err, m.Destroy())
@@ -150,18 +173,46 @@ func (h *Host) Boot(ctx context.Context, shape Shape) (*Machine, error) {
 	return m, nil
 }
 
-// toolsFor returns the drive that lends git to an image, which may have none. The default image needs no second drive.
-func (h *Host) toolsFor(ctx context.Context, image images.Image) (path, id string, err error) {
-	if image.Name == images.Default {
-		return "", "", nil
+// wake boots or restores the guest of a VM that was launched. After an error nothing is left.
+func (m *Machine) wake(ctx context.Context) error {
+	start, limit := m.bootGuest, bootTimeout
+	if m.from != nil {
+		start, limit = m.restoreGuest, restoreTimeout
 	}
-	store := Images(h.Config)
-	tools, err := store.Ensure(ctx, images.Default, h.Progress)
-	if err != nil || tools.Root == image.Root {
-		return "", "", err
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the VM did not boot within %s", units.Duration(limit)))
+	defer cancel()
+	if err := m.host.perform(ctx, setUp{StepLink, func() error { return start(ctx) }}); err != nil {
+		return errors.Join(err, m.Destroy())
 	}
-	id, err = guest.DiskID(store.Path(tools.Root))
-	return store.Path(tools.Root), id, err
+	m.awake = true
+	return nil
+}
+
+func (m *Machine) bootGuest(ctx context.Context) error {
+	if err := m.vm.Run(ctx); err != nil {
+		return err
+	}
+	if err := m.Connect(ctx); err != nil {
+		return err
+	}
+	prepare := guest.Prepare{ScratchLabel: rootfs.ScratchLabel, Tools: m.toolsID}
+	prepare.Address, prepare.Gateway = netns.Addresses()
+	return m.send(ctx, guest.Request{Prepare: &prepare}, nil)
+}
+
+func (m *Machine) restoreGuest(ctx context.Context) error {
+	// The disk was copied, and the other files were mounted, by name. This shows that all are of one snapshot, and unchanged since.
+	if err := m.from.Check(); err != nil {
+		return err
+	}
+	if err := m.vm.Run(ctx); err != nil {
+		return err
+	}
+	// A guest that wakes resets its connections, and one that was made very early can go with them.
+	if m.Connect(ctx) == nil {
+		return nil
+	}
+	return m.Connect(ctx)
 }
 
 // Connect opens a new link to the agent, in place of any earlier one.
@@ -181,6 +232,13 @@ func (m *Machine) CutNetwork() { m.gateway.Cut() }
 // Kill ends the VM at once, from any goroutine. Destroy must still follow.
 func (m *Machine) Kill() { _ = m.vm.Destroy() }
 
+// Stop kills the VM, and does not wait for the kernel to take it apart. When it returns,
+// nothing more can leave the VM, and its last network event has been emitted. Destroy must still follow.
+func (m *Machine) Stop() {
+	m.vm.Kill()
+	_ = m.closeGateway()
+}
+
 // Console returns what the kernel and the VMM printed, and whether the limit cut it.
 func (m *Machine) Console() (output []byte, cut bool) { return m.vm.Console() }
 
@@ -188,6 +246,7 @@ func (m *Machine) Console() (output []byte, cut bool) { return m.vm.Console() }
 // repeat. When it returns, the VM's last network event has been emitted.
 func (m *Machine) Destroy() error {
 	m.destroy.Do(func() {
+		m.started()
 		for _, undo := range slices.Backward(m.undo) {
 			m.destroyErr = errors.Join(m.destroyErr, undo())
 		}
@@ -205,6 +264,7 @@ func (m *Machine) closeLink() {
 func (m *Machine) closeGateway() error {
 	if m.gateway != nil {
 		m.gateway.Close()
+		m.gateway = nil
 	}
 	return nil
 }

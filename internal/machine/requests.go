@@ -46,6 +46,7 @@ func (m *Machine) Checkout(ctx context.Context, s Source) error {
 
 // Run runs one command and passes on its output as it is written.
 func (m *Machine) Run(ctx context.Context, run guest.Run, stdout, stderr io.Writer) (guest.Result, error) {
+	defer m.started()
 	result, err := m.link.Run(ctx, run, stdout, stderr)
 	if err == nil && result.Error != "" {
 		return result, &GuestError{result}

@@ -117,9 +117,12 @@ func run(ctx context.Context, files []string, command string) (int, error) {
 	}
 	defer stop()
 
-	attach := guest.Attach{Time: time.Now(), Seed: []byte(time.Now().String()), ScratchLabel: rootfs.ScratchLabel}
-	attach.Address, attach.Gateway = netns.Addresses()
-	result, err := link.Send(ctx, guest.Request{Attach: &attach}, nil)
+	prepare := guest.Prepare{ScratchLabel: rootfs.ScratchLabel}
+	prepare.Address, prepare.Gateway = netns.Addresses()
+	result, err := link.Send(ctx, guest.Request{Prepare: &prepare}, nil)
+	if err == nil && result.Error == "" {
+		result, err = link.Send(ctx, guest.Request{Attach: &guest.Attach{Time: time.Now(), Seed: []byte(time.Now().String())}}, nil)
+	}
 	if err == nil && result.Error == "" {
 		result, err = link.Steer(ctx, guest.Request{Run: &guest.Run{Script: prelude + command}}, heartbeat(), os.Stdout, os.Stderr)
 	}

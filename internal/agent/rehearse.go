@@ -1,0 +1,30 @@
+package agent
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"github.com/firebreak-ci/firebreak/internal/guest"
+)
+
+// rehearse does what the start of a job does, and undoes it. It runs only programs of the default
+// image: the host may be about to take a snapshot, which must be of a guest that has run nothing of a stranger's.
+func (a *agent) rehearse(o guest.Objects, pack io.Reader) error {
+	err := a.checkOut(o, pack)
+	if err == nil && a.disks.tools == "" {
+		_, err = a.run(guest.Run{Script: "echo rehearsal"}, nil, io.Discard, io.Discard)
+	}
+	a.steps = 0
+	for _, folder := range []string{guest.Workspace, scriptDir} {
+		entries, readErr := os.ReadDir(folder)
+		err = errors.Join(err, readErr)
+		for _, entry := range entries {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(folder, entry.Name())))
+		}
+	}
+	runtime.GC() // so that a job's start reuses these pages, and needs no collection
+	return err
+}

@@ -1,0 +1,63 @@
+package machine
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"path/filepath"
+
+	"github.com/firebreak-ci/firebreak/images"
+	"github.com/firebreak-ci/firebreak/internal/guest"
+	"github.com/firebreak-ci/firebreak/internal/snapshot"
+	"github.com/firebreak-ci/firebreak/internal/units"
+)
+
+// Shape is all that a VM knows before Attach.
+type Shape struct {
+	Image        string
+	CPUs         int
+	Memory, Disk units.Size
+	// Cache is the size of one more drive, which starts as an empty file. Zero is none.
+	Cache units.Size
+}
+
+// plan is a shape with the files that its names stand for at present.
+type plan struct {
+	Shape
+	image     images.Image
+	initramfs string
+	// tools and toolsID are set where the VM has the default image as a second drive.
+	tools, toolsID string
+	// key is the same for two plans only if a VM of one can serve for the other.
+	key snapshot.Key
+}
+
+func (h *Host) plan(ctx context.Context, shape Shape) (p plan, err error) {
+	p.Shape = shape
+	if p.image, p.initramfs, err = h.Prepare(ctx, shape.Image); err != nil {
+		return p, err
+	}
+	if p.tools, p.toolsID, err = h.toolsFor(ctx, p.image); err != nil {
+		return p, err
+	}
+	// Stored files are named by their content, and the initramfs has the agent.
+	l := h.Config.Limits
+	p.key = snapshot.Key(fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendln(nil,
+		h.fingerprint, p.image.Kernel.Digest, p.image.Root.Digest, filepath.Base(p.initramfs), filepath.Base(p.tools),
+		p.CPUs, int64(p.Memory), int64(p.Disk), int64(p.Cache), int64(l.DiskRate), l.DiskOps, int64(l.NetworkRate)))))
+	return p, nil
+}
+
+// toolsFor returns the drive that lends git to an image, which may have none. The default image needs no second drive.
+func (h *Host) toolsFor(ctx context.Context, image images.Image) (path, id string, err error) {
+	if image.Name == images.Default {
+		return "", "", nil
+	}
+	store := Images(h.Config)
+	tools, err := store.Ensure(ctx, images.Default, h.Progress)
+	if err != nil || tools.Root == image.Root {
+		return "", "", err
+	}
+	id, err = guest.DiskID(store.Path(tools.Root))
+	return store.Path(tools.Root), id, err
+}

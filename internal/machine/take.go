@@ -1,0 +1,91 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+
+	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/rootfs"
+)
+
+// Take returns a VM that no job has had, in the quickest way there is: from the pool, from a snapshot, or by booting it.
+// Only the last can fail, since each of the others falls back on the next. After an error nothing is left.
+func (h *Host) Take(ctx context.Context, shape Shape) (*Machine, error) {
+	p, err := h.plan(ctx, shape)
+	if err != nil {
+		return nil, err
+	}
+	pool := h.pool.Load()
+	if pool == nil {
+		m, err := h.obtain(ctx, p, nil)
+		if err == nil && m.Info.Start == event.StartCold {
+			h.lacking.Store(&p)
+		}
+		return m, err
+	}
+	started := pool.noteStart(p)
+	m := pool.claim(ctx, p.key)
+	if m == nil || !m.awake {
+		m, err = h.obtain(ctx, p, m)
+		if errors.Is(err, rootfs.ErrNoRoom) && pool.drain() {
+			m, err = h.obtain(ctx, p, nil)
+		}
+	}
+	if err != nil {
+		started()
+		return nil, err
+	}
+	if m.Info.Start == event.StartCold {
+		pool.wantSnapshot(p)
+	} else if m.Info.Start == event.StartWarm && m.from != nil {
+		m.from.MarkUsed()
+	}
+	m.env, m.started = p.image.Env, started // two names can have one root file system
+	return m, nil
+}
+
+// obtain restores a VM if it can, in spare if that is not nil, and otherwise boots one.
+func (h *Host) obtain(ctx context.Context, p plan, spare *Machine) (*Machine, error) {
+	if spare != nil && spare.from.Check() != nil {
+		// Its snapshot has gone or been replaced, which says nothing of the one that is there now.
+		if err := spare.Destroy(); err != nil {
+			return nil, err
+		}
+		spare = nil
+	}
+	var err error
+	if spare == nil {
+		spare, err = h.launchSpare(ctx, p)
+	}
+	if err == nil {
+		if err = spare.wake(ctx); err == nil {
+			spare.from.MarkUsed()
+			return spare, nil
+		} else if ctx.Err() == nil {
+			err = errors.Join(err, spare.from.Discard())
+		}
+	}
+	if ctx.Err() != nil || errors.Is(err, rootfs.ErrNoRoom) {
+		return nil, err
+	} else if !errors.Is(err, errNoSnapshot) {
+		h.warn("a snapshot cannot be restored, so the VM boots, and the snapshot will be made again: " + err.Error())
+	}
+	return h.boot(ctx, p, nil)
+}
+
+var errNoSnapshot = errors.New("there is no snapshot")
+
+// launchSpare makes all that a restore needs, up to a VMM that waits in its jail.
+func (h *Host) launchSpare(ctx context.Context, p plan) (*Machine, error) {
+	if !h.takesSnapshots() {
+		return nil, errNoSnapshot
+	}
+	from, err := h.snapshots().Find(p.key)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errNoSnapshot
+	} else if err != nil {
+		return nil, errors.Join(err, from.Discard())
+	}
+	return h.launch(ctx, p, &from, nil)
+}
