@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"testing"
@@ -26,6 +27,8 @@ const (
 	memoryMiB = 512
 	// firstCommand shows that the checkout came before it.
 	firstCommand = `read -r line <marker; echo "$line"`
+	// tick is the unit of CPU time in /proc.
+	tick = 10 * time.Millisecond
 	// patience catches a hang, and measures nothing.
 	patience = 3 * time.Minute
 )
@@ -56,6 +59,13 @@ func newRig(b *testing.B, ids ...string) *rig {
 	hub := must.Get(fakegithub.Start(b.TempDir()))
 	b.Cleanup(hub.Close)
 	return &rig{b: b, hub: hub, repo: must.Get(hub.AddRepository("acme/app")), images: borrow(b, images.CloudKernel, config.Default().ImageDir, sizedStore)}
+}
+
+// failOnPanic lets the other benchmarks run after a set-up that failed.
+func failOnPanic(b *testing.B) {
+	if reason := recover(); reason != nil {
+		b.Fatalf("%v\n%s", reason, debug.Stack())
+	}
 }
 
 // borrow returns a store with the images of others and this kernel, so that no snapshot is taken from those or left in them.
@@ -119,7 +129,7 @@ jobs: {defaults: {cpus: %d, memory: %dMiB, disk: 256MiB}}
 // quiet waits until what came before can no longer slow a measurement: the disk is up to date, and the processes
 // that descend from this one use at most half a CPU. An idle daemon's timers can take a fifth of an emulated one.
 func quiet(b *testing.B) {
-	const window, tick = 400 * time.Millisecond, 10 * time.Millisecond
+	const window = 400 * time.Millisecond
 	for start := time.Now(); time.Since(start) < patience; {
 		unix.Sync()
 		processes := inventory.Descendants()

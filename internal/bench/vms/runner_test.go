@@ -2,6 +2,7 @@ package vms
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"strings"
 	"sync"
@@ -24,22 +25,28 @@ const checkedOut = "checked out"
 type runner struct {
 	*rig
 	host   *machine.Host
+	start  event.Start
 	app    *github.App
 	mirror source.Mirror
 	source machine.Source
 }
 
-func (r *rig) cold(store images.Store, image string) *runner {
+// newRunner returns one all of whose jobs must start in this way.
+func (r *rig) newRunner(store images.Store, image, vm string, start event.Start) *runner {
 	ctx := r.b.Context()
-	_, c := r.configure(store, "")
+	_, c := r.configure(store, vm)
 	c.Jobs.Defaults.Image = image
 	host, err := machine.Open(ctx, c, nil, func(string) {})
 	must.Do(r.b, err)
+	if start != event.StartCold {
+		r.b.Cleanup(host.Keep(ctx, func(warning string) { fmt.Println(warning) }))
+		must.Do(r.b, host.Settled(ctx))
+	}
 
 	mirrors := source.MirrorsOf(c)
 	r.b.Cleanup(mirrors.Keep())
 	app := must.Get(github.NewApp(c.GitHub, c.Egress.Uplink()))
-	run := &runner{rig: r, host: host, app: app, mirror: mirrors.Of(r.repo.ID)}
+	run := &runner{rig: r, host: host, start: start, app: app, mirror: mirrors.Of(r.repo.ID)}
 	run.fetchNew()
 	return run
 }
@@ -53,6 +60,20 @@ func (r *runner) fetchNew() {
 	r.source = machine.Source{Commit: commit, Pack: func(ctx context.Context, w io.Writer) error {
 		return r.mirror.Pack(ctx, source.Want{Commit: commit}, w)
 	}}
+}
+
+func (r *rig) cold(store images.Store, image string) *runner {
+	return r.newRunner(store, image, "snapshots: false, spare: 0", event.StartCold)
+}
+
+func (r *rig) restored(image string) *runner {
+	return r.newRunner(r.images, image, "", event.StartRestored)
+}
+
+func (r *runner) settle() {
+	if r.start != event.StartCold {
+		must.Do(r.b, r.host.Settled(r.b.Context()))
+	}
 }
 
 // trace is what a job's events showed.
@@ -104,10 +125,10 @@ func (r *runner) execute(script string, afterStep func(trace)) trace {
 }
 
 // expect ends the benchmark if a job was not the one that its row is about.
-func (r *rig) expect(t trace, marker string) {
+func (r *rig) expect(t trace, start event.Start, marker string) {
 	r.b.Helper()
-	if !strings.HasSuffix(t.output, marker+"\n") {
-		r.b.Fatalf("want the output %q, got %q: %+v", marker, t.output, t.outcome)
+	if t.machine.Start != start || !strings.HasSuffix(t.output, marker+"\n") {
+		r.b.Fatalf("want a %s start and the output %q, got a %q start and %q: %+v", start, marker, t.machine.Start, t.output, t.outcome)
 	}
 }
 
@@ -117,7 +138,8 @@ func (r *runner) measure() ratio.Sample {
 	quiet(r.b)
 	taken := time.Now()
 	t := r.execute(firstCommand, func(trace) {})
-	r.expect(t, checkedOut)
+	r.expect(t, r.start, checkedOut)
 	must.Equal(r.b, "conclusion after "+t.outcome.Message, t.outcome.Conclusion, event.Success)
+	r.settle()
 	return ratio.Between(taken, t.phases()...)
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/firebreak-ci/firebreak/images"
+	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 	"github.com/firebreak-ci/firebreak/internal/rig/ratio"
 )
@@ -24,6 +25,7 @@ func side(name string, setUp func() measurer) *ratio.Side {
 }
 
 func BenchmarkRatioStart(b *testing.B) {
+	defer failOnPanic(b)
 	r := newRig(b, "cold", "tuned", "restored", "no-spare", "warm")
 	floor := side("the floor", func() measurer { return r.newFloor() })
 	row := func(id, measure string, target ratio.Target, setUp func() measurer) ratio.Comparison {
@@ -34,6 +36,11 @@ func BenchmarkRatioStart(b *testing.B) {
 		row("tuned", "Cold, with the tuned kernel", ratio.AtMost(0.6), func() measurer {
 			return r.cold(borrow(b, images.TunedKernel, tunedStore), images.Default)
 		}),
+		row("restored", "Restored: job taken to first command", ratio.AtMost(0.2), func() measurer { return r.restored(images.Default) }),
+		row("no-spare", "Restored, with `vm.spare: 0`", ratio.Target{}, func() measurer {
+			return r.newRunner(r.images, images.Default, "spare: 0", event.StartRestored)
+		}),
+		row("warm", "Warm: delivery received to first command", ratio.AtMost(0.1), func() measurer { return r.newService() }),
 	}
 	if tunedStore == "" {
 		ratio.Skip(b, "there is no image store with the tuned kernel; see TUNED in scripts/bench.sh", rows[1])
@@ -43,6 +50,7 @@ func BenchmarkRatioStart(b *testing.B) {
 }
 
 func BenchmarkRatioImageSize(b *testing.B) {
+	defer failOnPanic(b)
 	r := newRig(b, "size-restored", "size-cold")
 	compare := func(id, how string, underEmulation int, setUp func(image string) *runner) {
 		row := ratio.Comparison{
@@ -57,6 +65,7 @@ func BenchmarkRatioImageSize(b *testing.B) {
 		row.Note = r.sizes()
 		ratio.Run(b, rounds(underEmulation), row)
 	}
+	compare("size-restored", "restored", 11, r.restored)
 	compare("size-cold", "cold", 5, func(image string) *runner { return r.cold(r.images, image) })
 }
 
