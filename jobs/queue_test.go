@@ -218,3 +218,14 @@ func TestAPassNeedsAWholeRecordHoweverOftenItIsReported(t *testing.T) {
 		must.Do(t, os.RemoveAll(blocker))
 	}
 }
+
+func TestTheResultDoesNotWaitForTeardownButTheRoomDoes(t *testing.T) {
+	r := newStoppedRig(t, "")
+	r.config.Jobs.MaxRunning = 1
+	r.start()
+	r.expect(r.open(1, "linger").HeadSHA, "test=success")
+	second := r.open(2, "x")
+	r.awaitText(second.HeadSHA, "jobs.max_running")
+	r.machines.release <- struct{}{}
+	r.expect(second.HeadSHA, "test=success")
+}

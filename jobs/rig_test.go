@@ -71,7 +71,10 @@ func (f *fakeMachines) specs() []jobfile.Spec {
 func (f *fakeMachines) execute(ctx context.Context, spec jobfile.Spec, _ machine.Source, sink event.Sink) (event.Outcome, teardown) {
 	return f.runSteps(ctx, spec, sink), func() error {
 		if spec.Work.Steps[0].Run == "linger" {
-			<-f.release
+			select {
+			case <-f.release:
+			case <-ctx.Done():
+			}
 		}
 		return nil
 	}

@@ -40,10 +40,19 @@ type Scratch struct {
 // Create makes the disk and takes all its space from the host at once, so that
 // a job that fills it harms no other. On an error it leaves no file.
 func (s Scratch) Create(ctx context.Context) error {
-	return s.make(func(*os.File) error { return s.format(ctx) })
+	return s.make(func(f *os.File) error {
+		if err := s.checkRoom(s.Size); err != nil {
+			return err
+		}
+		if err := s.format(ctx); err != nil {
+			return err
+		}
+		return s.reserve(f)
+	})
 }
 
-// CreateFrom is Create for a disk that starts as a copy of the one at path.
+// CreateFrom makes the disk as a copy of the one at path, and takes only the space that this needs.
+// Reserve must follow before a guest has the disk. On an error it leaves no file.
 func (s Scratch) CreateFrom(path string) error {
 	from, err := os.Open(path)
 	if err != nil {
@@ -51,6 +60,18 @@ func (s Scratch) CreateFrom(path string) error {
 	}
 	defer from.Close()
 	return s.make(func(f *os.File) error { return Copy(f, from) })
+}
+
+// Reserve takes the rest of the disk's space from the host.
+func (s Scratch) Reserve() error {
+	if err := s.checkRoom(s.Size); err != nil {
+		return err
+	}
+	f, err := os.OpenFile(s.Path, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(s.reserve(f), f.Close())
 }
 
 func (s Scratch) make(fill func(*os.File) error) (err error) {
@@ -63,16 +84,10 @@ func (s Scratch) make(fill func(*os.File) error) (err error) {
 			_ = os.Remove(s.Path)
 		}
 	}()
-	if err := s.checkRoom(s.Size); err != nil {
-		return err
-	}
 	if err := f.Truncate(s.Size); err != nil {
 		return err
 	}
 	if err := fill(f); err != nil {
-		return err
-	}
-	if err := s.reserve(f); err != nil {
 		return err
 	}
 	return f.Chown(s.Owner, s.Owner)

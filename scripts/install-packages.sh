@@ -25,6 +25,8 @@ if [ "$1" = test ]; then
 	need musl-tools musl-gcc
 	need mksh "/usr/lib/$(uname -m)-linux-musl/bin/mksh"
 	need curl curl
+	need xfsprogs mkfs.xfs
+	need btrfs-progs mkfs.btrfs
 	need npm npm
 	need python3-pip pip3
 fi

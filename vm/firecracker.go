@@ -165,9 +165,6 @@ func (v *VM) configure(ctx context.Context, socket string) error {
 		}
 	}
 	drives := []models.Drive{drive("image", imageFile, true), drive("scratch", scratchFile, false)}
-	if s.Cache != "" {
-		drives = append(drives, drive("cache", cacheFile, false))
-	}
 	if s.Tools != "" {
 		drives = append(drives, drive("tools", toolsFile, true))
 	}

@@ -45,9 +45,6 @@ func (v *VM) startQEMU(_ context.Context, b *Backend) error {
 	}
 	throttle := fmt.Sprintf(",throttling.bps-total=%d,throttling.iops-total=%d", s.DiskBytes, s.DiskOps)
 	config.Drives = []string{path(s.Image) + ",readonly=on" + throttle, path(s.Scratch) + throttle}
-	if s.Cache != "" {
-		config.Drives = append(config.Drives, path(s.Cache)+throttle)
-	}
 	if s.Tools != "" {
 		config.Drives = append(config.Drives, path(s.Tools)+",readonly=on"+throttle)
 	}

@@ -15,6 +15,7 @@ import (
 // gitEnv leaves git no settings but a repository's own, no way to ask for a password, and no protocol but the web's.
 var gitEnv = []string{
 	"PATH=" + defaultPath, "HOME=/nonexistent", "LC_ALL=C", "GIT_CONFIG_NOSYSTEM=1", "GIT_TERMINAL_PROMPT=0", "GIT_ALLOW_PROTOCOL=https:http",
+	"GIT_CONFIG_PARAMETERS='core.fsync=none'", // the disk does not outlive the job
 }
 
 // repository is the workspace, or a submodule in it. Its git is the default image's, whatever image the job has.

@@ -28,6 +28,8 @@ type localFlags struct {
 	report, artifacts string
 	credentials       []string
 	shell             bool
+	// host is the job's, once it is prepared.
+	host *machine.Host
 }
 
 func (f *localFlags) add(cmd *cobra.Command) {
@@ -85,6 +87,9 @@ func (f *localFlags) run(ctx context.Context, prepare func(context.Context) (loc
 	if notPrinted != nil {
 		return runnerFailed(notPrinted)
 	}
+	if err == nil && !screen.stuck {
+		f.snapshotForNextTime(ctx, result.Conclusion)
+	}
 	if result.ExitCode != 0 {
 		return exitStatus(result.ExitCode)
 	}
@@ -104,13 +109,23 @@ func (f *localFlags) execute(ctx context.Context, prepare func(context.Context) 
 		}
 	}
 	job, err := prepare(ctx)
-	switch {
-	case err != nil:
+	if err != nil {
 		return event.Outcome{}, err
-	case job.learning != nil:
+	}
+	if f.host = job.host; job.learning != nil {
 		return learnFrom(job, screen, func(job localJob) event.Outcome { return f.runOnce(ctx, job, screen) }), nil
-	default:
-		return f.runOnce(ctx, job, screen), nil
+	}
+	return f.runOnce(ctx, job, screen), nil
+}
+
+// snapshotForNextTime comes after the result, which nothing here can change. A job that ran out of time has kept its caller long enough.
+func (f *localFlags) snapshotForNextTime(ctx context.Context, conclusion event.Conclusion) {
+	if conclusion != event.Success && conclusion != event.Failure {
+		return
+	}
+	err := f.host.CatchUp(ctx, func() { say("making a snapshot, so that the next run starts sooner") })
+	if err != nil && ctx.Err() == nil {
+		say("warning: no snapshot could be made: %s", err)
 	}
 }
 

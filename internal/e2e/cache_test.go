@@ -35,6 +35,10 @@ func TestA22OnlyTheDefaultBranchWritesTheCache(t *testing.T) {
 		"credentials: {vault: {host: vault.test, methods: [GET], paths: [/**], repositories: [acme/closed], secret_file: "+secret+"}}")
 	open := &service{site: site, hub: hub, repo: must.Get(hub.AddRepository("acme/open"))}
 	closed := &service{site: site, hub: hub, repo: must.Get(hub.AddRepository("acme/closed"))}
+	cached := testShape
+	cached.Cache = 64 * units.MiB
+	must.Do(t, site.host().Snapshot(t.Context(), cached))
+	site.setVM("spare: 2")
 	open.start()
 	closed.daemon = open.daemon
 
@@ -51,7 +55,7 @@ func TestA22OnlyTheDefaultBranchWritesTheCache(t *testing.T) {
 	}
 	expect := func(pr fakegithub.PullRequest, texts ...string) {
 		t.Helper()
-		open.expectCheck(pr, "success", texts...)
+		open.expectCheck(pr, "success", append(texts, string(quickestStart())+" start")...)
 	}
 
 	first, private := push(open, "first"), push(closed, "private")

@@ -78,6 +78,12 @@ func (s *service) expectCheck(pr fakegithub.PullRequest, conclusion string, text
 	return check
 }
 
+// awaitClean allows for the teardown that follows a job's result.
+func (s *service) awaitClean() {
+	s.t.Helper()
+	s.daemon.awaitThat("a host with nothing left on it", func() bool { return len(s.added()) == 0 })
+}
+
 func (s *service) follow(pr fakegithub.PullRequest) *process {
 	return s.command("jobs logs", "--follow", s.await(pr, "in_progress").ExternalID).start()
 }
@@ -147,7 +153,7 @@ func TestWebhookToCheck(t *testing.T) {
 		must.Lack(t, path, "MARKER", "test.sh")
 		return err
 	}))
-	s.expectClean()
+	s.awaitClean()
 
 	must.Contain(t, s.command("serve").start().expectExit(1).stderr.String(), "another daemon")
 	// A step that needs more than the default branch grants fails, until the operator approves that for its commit.
@@ -189,7 +195,7 @@ func TestB11DaemonKilledMidJob(t *testing.T) {
 	follower.awaitThat("a second attempt", func() bool { return strings.Count(follower.stdout.String(), "\nin VM") == 2 })
 	s.jobs("cancel", s.await(pr, "in_progress").ExternalID)
 	s.expectCheck(pr, "cancelled", "the operator cancelled the job")
-	s.expectClean()
+	s.awaitClean()
 }
 
 func TestServeRefusesEmulationUnlessAllowed(t *testing.T) {

@@ -88,15 +88,7 @@ func TestMemoryWithAHundredUnsignedDeliveries(t *testing.T) {
 }
 
 func TestJobThatFillsItsDiskFailsAlone(t *testing.T) {
-	if full(t); backend == "" {
-		t.Skip("boots VMs; run `make test-full`")
-	}
-	small, file := t.TempDir(), t.TempDir()+"/disk"
-	if out, err := exec.CommandContext(t.Context(), "sh", "-ec", `mkfs.ext4 -q -m0 "$0" 300M; mount -o loop "$0" "$1"`, file, small).CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, out)
-	}
-	t.Cleanup(func() { must.Do(t, unix.Unmount(small, unix.MNT_DETACH)) })
-	s := newService(t, small, `jobs:
+	s := newService(t, smallDisk(t, "300M"), `jobs:
   filler: {disk: 128MiB, steps: [{run: x}]}
   neighbour: {disk: 48MiB, egress: {allow: [allowed.test]}, steps: [{run: x}]}
   huge: {disk: 290MiB, steps: [{run: x}]}`, "artifacts: 1MiB, log: 2MiB, console: 64KiB, network_events: 1000, free_disk: 16MiB")
@@ -113,4 +105,17 @@ func TestJobThatFillsItsDiskFailsAlone(t *testing.T) {
 	s.expectCheck(s.open(4, "filler", "true"), "success")
 	listed := s.jobs("list")
 	must.Equal(t, "jobs in the database, and those that a pull request removed", fmt.Sprint(strings.Count(listed, "completed"), strings.Count(listed, "action_required")), "12 8")
+}
+
+// smallDisk returns the root of a file system of this size.
+func smallDisk(t *testing.T, size string) string {
+	if backend == "" {
+		t.Skip("boots VMs; run `make test-full`")
+	}
+	small, file := t.TempDir(), t.TempDir()+"/disk"
+	if out, err := exec.CommandContext(t.Context(), "sh", "-ec", `mkfs.ext4 -q -m0 "$0" "$2"; mount -o loop "$0" "$1"`, file, small, size).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	t.Cleanup(func() { must.Do(t, unix.Unmount(small, unix.MNT_DETACH)) })
+	return small
 }

@@ -40,9 +40,16 @@ type job struct {
 	events outside.Events
 }
 
+// testShape is that of a site's jobs.
+var testShape = machine.Shape{Image: "default", CPUs: 1, Memory: 512 * units.MiB, Disk: 256 * units.MiB}
+
 func (s *site) boot(rules string) *job {
-	m, err := s.host().Boot(s.t.Context(), machine.Shape{Image: "default", CPUs: 1, Memory: 512 * units.MiB, Disk: 256 * units.MiB})
+	m, err := s.host().Boot(s.t.Context(), testShape)
 	must.Do(s.t, err)
+	return s.attach(m, rules)
+}
+
+func (s *site) attach(m *machine.Machine, rules string) *job {
 	s.t.Cleanup(func() { must.Do(s.t, m.Destroy()) })
 	var allow policy.Policy
 	for rule := range strings.FieldsSeq(rules) {

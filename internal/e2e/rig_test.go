@@ -75,12 +75,21 @@ func newSiteIn(t *testing.T, stateDir, egress, more string) *site {
 	}
 	s := &site{t: t, stateDir: stateDir}
 	s.config = must.Write(t, t.TempDir()+"/firebreak.yml", fmt.Sprintf(
-		"state_dir: %s\nvm: {backend: %s, allow_emulation: true}\njobs: {capacity: {cpus: 2}, defaults: {cpus: 1, memory: 512MiB, disk: 256MiB}}\negress: {ceiling: ['*'], %s}\n%s",
+		"state_dir: %s\nvm: {spare: 0, backend: %s, allow_emulation: true}\njobs: {capacity: {cpus: 2}, defaults: {cpus: 1, memory: 512MiB, disk: 256MiB}}\negress: {ceiling: ['*'], %s}\n%s",
 		stateDir, backend, egress, more))
 	must.Get(machine.Sweep())
 	s.before = inventory.Take(stateDir)
 	t.Cleanup(s.expectClean)
 	return s
+}
+
+// setVM adds to the configuration's "vm" section. A site keeps no VMM waiting unless it is told to.
+func (s *site) setVM(setting string) {
+	before := string(must.Get(os.ReadFile(s.config)))
+	if strings.HasPrefix(setting, "spare:") {
+		before = strings.Replace(before, "spare: 0, ", "", 1)
+	}
+	must.Write(s.t, s.config, strings.Replace(before, "vm: {", "vm: {"+setting+", ", 1))
 }
 
 func full(t *testing.T) {

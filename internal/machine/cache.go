@@ -22,7 +22,8 @@ func Caches(c *config.Config) cache.Store {
 func (h *Host) MakeRoom(ctx context.Context, need units.Size) bool {
 	room, err := h.Room()
 	// A cache's drive is reserved after its VM is taken, when it is too late to ask the pool for room.
-	if pool := h.pool.Load(); pool != nil && room-pool.reserved() < need && pool.drain() {
+	if pool := h.pool.Load(); pool != nil && room-pool.reserved() < need {
+		pool.drain()
 		room, err = h.Room()
 	}
 	if err == nil && room < need && Caches(h.Config).Release(ctx, need-room) == nil {

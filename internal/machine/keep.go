@@ -1,13 +1,14 @@
 package machine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
-	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/snapshot"
 	"github.com/firebreak-ci/firebreak/rootfs"
 )
@@ -15,15 +16,21 @@ import (
 const (
 	// roundEvery is how soon a VM that died in the pool, or could not be made, is replaced when no job comes.
 	roundEvery = 30 * time.Second
-	// retrySnapshot keeps a snapshot that cannot be made from costing each job a second boot.
-	retrySnapshot = 5 * time.Minute
+	// A key gets maxTries in retryTime, so that a snapshot that cannot be made, or restored, does not cost each job a second boot.
+	maxTries  = 3
+	retryTime = 10 * time.Minute
 )
+
+type tries struct {
+	count int
+	since time.Time
+}
 
 // Keep makes snapshots and fills the pool in the background, until stop is called, which leaves no VM of the pool behind.
 // warn hears of what goes wrong there. None of that fails a job.
 func (h *Host) Keep(ctx context.Context, warn func(string)) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	k := &pool{host: h, ctx: ctx, changed: make(chan struct{}, 1)}
+	k := &pool{host: h, ctx: ctx, changed: make(chan struct{}, 1), verified: map[snapshot.Key]bool{}}
 	h.Warn = warn
 	h.pool.Store(k)
 	k.work.Go(k.keep)
@@ -59,7 +66,7 @@ func (h *Host) Settled(ctx context.Context) error {
 }
 
 func (k *pool) keep() {
-	h, failed, said := k.host, map[snapshot.Key]time.Time{}, ""
+	h, tried, said := k.host, map[snapshot.Key]tries{}, ""
 	// Until jobs show otherwise, they are taken to have the default shape.
 	d := h.Config.Jobs.Defaults
 	if p, err := h.plan(k.ctx, Shape{Image: d.Image, CPUs: d.CPUs, Memory: d.Memory, Disk: d.Disk}); err == nil {
@@ -76,7 +83,7 @@ func (k *pool) keep() {
 		for _, start := range starts {
 			<-start
 		}
-		err := errors.Join(k.makeSnapshots(failed), k.refill())
+		err := errors.Join(k.makeSnapshots(tried), k.refill())
 		if message := fmt.Sprint(err); message != said && k.ctx.Err() == nil {
 			if said = message; err != nil {
 				h.warn("jobs will start more slowly: " + message)
@@ -93,43 +100,50 @@ func (k *pool) keep() {
 	}
 }
 
-func (k *pool) makeSnapshots(failed map[snapshot.Key]time.Time) (err error) {
+func (k *pool) makeSnapshots(tried map[snapshot.Key]tries) (err error) {
 	k.mu.Lock()
 	lacking := k.lacking
 	k.lacking = nil
 	k.mu.Unlock()
-	for key, when := range failed {
-		if time.Since(when) > retrySnapshot {
-			delete(failed, key)
-		}
-	}
+	maps.DeleteFunc(tried, func(_ snapshot.Key, t tries) bool { return time.Since(t.since) > retryTime })
 	for _, p := range lacking {
-		if _, recently := failed[p.key]; recently {
+		t := tried[p.key]
+		if t.count >= maxTries || !k.host.takesSnapshots() {
 			continue
 		}
-		if problem := k.host.snapshot(k.ctx, p); problem != nil {
-			failed[p.key], err = time.Now(), errors.Join(err, fmt.Errorf("no snapshot of %s could be made: %w", p.Image, problem))
+		tried[p.key] = tries{t.count + 1, cmp.Or(t.since, time.Now())}
+		if problem := k.produce(&place{plan: p, role: roleDraft}); problem != nil {
+			err = errors.Join(err, fmt.Errorf("no snapshot of %s could be made: %w", p.Image, problem))
 		}
 	}
 	return err
 }
 
+// produce lists a place, and waits until it is made. One that is left without a VM goes at the next compare.
+func (k *pool) produce(p *place) error {
+	k.mu.Lock()
+	result := k.add(p, func(ctx context.Context) (*Machine, error) {
+		switch p.role {
+		case roleDraft:
+			return nil, k.host.snapshot(ctx, p.plan)
+		case roleSpare:
+			return k.host.launchSpare(ctx, p.plan)
+		default:
+			return k.warmUp(ctx, p.plan)
+		}
+	})
+	k.mu.Unlock()
+	return <-result
+}
+
 // refill makes the pool what demand asks for, one VM at a time.
 func (k *pool) refill() (err error) {
-	h := k.host
+	k.freeing.Lock()
 	missing, unwanted := k.compare()
 	k.discard(unwanted...)
+	k.freeing.Unlock()
 	for _, p := range missing {
-		produce := func(ctx context.Context) (*Machine, error) { return h.launchSpare(ctx, p.plan) }
-		if p.role == roleWarm {
-			produce = func(ctx context.Context) (*Machine, error) { return k.warmUp(ctx, p.plan) }
-		} else if _, err := h.snapshots().Find(p.plan.key); err != nil {
-			continue // the next job boots, and asks for it
-		}
-		k.mu.Lock()
-		result := k.add(p, produce)
-		k.mu.Unlock()
-		switch problem := <-result; {
+		switch problem := k.produce(p); {
 		case errors.Is(problem, rootfs.ErrNoRoom):
 			return errors.New("the host's disk has no room for all of vm.warm and vm.spare")
 		case problem != nil && !errors.Is(problem, errNoSnapshot):
@@ -175,11 +189,9 @@ func (k *pool) warmUp(ctx context.Context, p plan) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	if m.Info.Start == event.StartCold && k.host.takesSnapshots() {
-		k.wantSnapshot(p)
-	}
 	if err := m.rehearse(ctx); err != nil {
 		return nil, errors.Join(err, m.Destroy())
 	}
+	k.noteUse(p, m)
 	return m, nil
 }

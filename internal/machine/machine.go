@@ -49,6 +49,7 @@ type Machine struct {
 	// env is the image's. toolsID is set where the VM has the default image as a second drive.
 	env     []string
 	toolsID string
+	scratch rootfs.Scratch
 	network *netns.Namespace
 	vm      *vm.VM
 	link    *guest.Client
@@ -135,15 +136,12 @@ func (h *Host) launch(ctx context.Context, p plan, from *snapshot.Snapshot, into
 		}},
 		setUp{StepFolder, func() error { return os.Mkdir(dir, 0o700) }},
 		setUp{StepDisk, func() error {
-			scratch := rootfs.Scratch{Path: spec.Scratch, Size: int64(shape.Disk), KeepFree: int64(h.KeepFree), Owner: spec.UID}
+			m.scratch = rootfs.Scratch{Path: spec.Scratch, Size: int64(shape.Disk), KeepFree: int64(h.KeepFree), Owner: spec.UID}
 			var err error
 			if from != nil {
-				err = scratch.CreateFrom(from.Scratch())
+				err = m.scratch.CreateFrom(from.Scratch())
 			} else {
-				err = scratch.Create(ctx)
-			}
-			if errors.Is(err, rootfs.ErrNoRoom) {
-				return fmt.Errorf("%w; free some space, or lower the job's disk, limits.log or limits.free_disk", err)
+				err = explainNoRoom(m.scratch.Create(ctx))
 			}
 			if err == nil && shape.Cache > 0 {
 				spec.Cache = m.CachePath()
@@ -171,6 +169,13 @@ func (h *Host) launch(ctx context.Context, p plan, from *snapshot.Snapshot, into
 		return nil, errors.Join(err, m.Destroy())
 	}
 	return m, nil
+}
+
+func explainNoRoom(err error) error {
+	if errors.Is(err, rootfs.ErrNoRoom) {
+		return fmt.Errorf("%w; free some space, or lower the job's disk, limits.log or limits.free_disk", err)
+	}
+	return err
 }
 
 // wake boots or restores the guest of a VM that was launched. After an error nothing is left.
@@ -204,6 +209,10 @@ func (m *Machine) restoreGuest(ctx context.Context) error {
 	// The disk was copied, and the other files were mounted, by name. This shows that all are of one snapshot, and unchanged since.
 	if err := m.from.Check(); err != nil {
 		return err
+	}
+	// A VMM that only waited has held no room on the host's disk.
+	if err := m.scratch.Reserve(); err != nil {
+		return explainNoRoom(err)
 	}
 	if err := m.vm.Run(ctx); err != nil {
 		return err

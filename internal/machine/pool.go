@@ -9,6 +9,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/snapshot"
 	"github.com/firebreak-ci/firebreak/internal/units"
+	"github.com/firebreak-ci/firebreak/rootfs"
 )
 
 const (
@@ -19,13 +20,14 @@ const (
 	maxExpected = 4
 )
 
-// role is why a VM is in the pool. A job takes the lowest.
+// role is why a VM is in the pool.
 type role int
 
 const (
 	roleWarm     role = iota // running, for vm.warm
 	roleExpected             // running, for a job that is being planned
 	roleSpare                // a VMM with no guest yet, for vm.spare
+	roleDraft                // a snapshot that is being made, whose VM no job can have
 )
 
 // place is one VM of the pool. Whoever takes it off the list owns it.
@@ -59,11 +61,18 @@ type pool struct {
 	// changed wakes the keeper.
 	changed chan struct{}
 
+	// freeing is held from when places leave the list until their disks are gone.
+	freeing sync.Mutex
+
 	mu     sync.Mutex
 	places []*place
 	demand demand
 	// lacking is the plans whose snapshots are to be made or verified.
 	lacking []plan
+	// verified has the keys that have been among those.
+	verified map[snapshot.Key]bool
+	// drained is when a job last needed the pool's room.
+	drained time.Time
 	// starts has a channel for each job that is on its way to its first output.
 	starts []<-chan struct{}
 	// waiters are told the result of the keeper's next round.
@@ -90,9 +99,20 @@ func (k *pool) noteStart(p plan) (started func()) {
 	return cancel
 }
 
+// noteUse asks for the snapshot that a VM lacked, or has one that is new to this process verified.
+func (k *pool) noteUse(p plan, m *Machine) {
+	k.mu.Lock()
+	known := k.verified[p.key]
+	k.mu.Unlock()
+	if k.host.takesSnapshots() && (m.from == nil || !known) {
+		k.wantSnapshot(p)
+	}
+}
+
 func (k *pool) wantSnapshot(p plan) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	k.verified[p.key] = true
 	if len(k.lacking) < demandWindow && !slices.ContainsFunc(k.lacking, func(other plan) bool { return other.key == p.key }) {
 		k.lacking = append(k.lacking, p)
 	}
@@ -123,7 +143,7 @@ func (k *pool) remove(match func(*place) bool) (best *place) {
 func (k *pool) claim(ctx context.Context, key snapshot.Key) *Machine {
 	for ctx.Err() == nil {
 		k.mu.Lock()
-		p := k.remove(func(p *place) bool { return p.plan.key == key })
+		p := k.remove(func(p *place) bool { return p.plan.key == key && p.role != roleDraft })
 		k.mu.Unlock()
 		if p == nil {
 			break
@@ -148,6 +168,9 @@ func (k *pool) add(p *place, produce func(context.Context) (*Machine, error)) (r
 	ctx, cancel := context.WithCancel(k.ctx)
 	p.done, p.cancel, k.places = make(chan struct{}), cancel, append(k.places, p)
 	failed := make(chan error, 1)
+	if time.Since(k.drained) < roundEvery {
+		produce = func(context.Context) (*Machine, error) { return nil, rootfs.ErrNoRoom }
+	}
 	k.work.Go(func() {
 		defer cancel()
 		var err error
@@ -173,14 +196,15 @@ func (k *pool) discard(places ...*place) {
 	}
 }
 
-// drain destroys all that is in the pool, and reports whether there was anything.
-func (k *pool) drain() bool {
+// drain destroys all that is in the pool, for a job that needs its room, and keeps it empty for a while.
+func (k *pool) drain() {
+	k.freeing.Lock()
+	defer k.freeing.Unlock()
 	k.mu.Lock()
 	places := k.places
-	k.places = nil
+	k.places, k.drained = nil, time.Now()
 	k.mu.Unlock()
 	k.discard(places...)
-	return len(places) > 0
 }
 
 // reserved returns the disk space that drain would give back.
@@ -188,7 +212,7 @@ func (k *pool) reserved() (size units.Size) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, p := range k.places {
-		if p.made() && p.vm != nil {
+		if p.made() && p.vm != nil && p.role != roleSpare {
 			size += p.plan.Disk
 		}
 	}
@@ -205,7 +229,7 @@ func (h *Host) Expect(shape Shape) {
 	defer k.mu.Unlock()
 	now, expected := time.Now(), k.resolving
 	for _, p := range k.places {
-		if p.role != roleSpare && p.plan.Shape == shape && p.promised.Before(now) && !p.lost() {
+		if (p.role == roleWarm || p.role == roleExpected) && p.plan.Shape == shape && p.promised.Before(now) && !p.lost() {
 			p.promised = now.Add(expectTime)
 			return
 		} else if p.role == roleExpected {
@@ -220,9 +244,10 @@ func (h *Host) Expect(shape Shape) {
 		p, err := h.plan(k.ctx, shape)
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		if k.resolving--; err != nil {
+		if k.resolving--; err != nil || time.Since(k.drained) < roundEvery {
 			return // the job will report it
 		}
+		time.AfterFunc(expectTime, k.poke)
 		spare := k.remove(func(s *place) bool { return s.role == roleSpare && s.plan.key == p.key && s.made() })
 		k.add(&place{plan: p, role: roleExpected, promised: now.Add(expectTime)}, func(ctx context.Context) (*Machine, error) {
 			if spare == nil {

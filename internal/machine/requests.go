@@ -68,6 +68,10 @@ func (m *Machine) send(ctx context.Context, request guest.Request, upload func(i
 	if err == nil && result.Error != "" {
 		return &GuestError{result}
 	}
+	// Damage to a snapshot's memory can show only once the guest has work to do.
+	if err != nil && m.from != nil && !errors.Is(ctx.Err(), context.Canceled) && m.from.Verify() != nil {
+		_ = m.from.Discard()
+	}
 	return m.explain(ctx, err)
 }
 

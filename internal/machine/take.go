@@ -28,7 +28,8 @@ func (h *Host) Take(ctx context.Context, shape Shape) (*Machine, error) {
 	m := pool.claim(ctx, p.key)
 	if m == nil || !m.awake {
 		m, err = h.obtain(ctx, p, m)
-		if errors.Is(err, rootfs.ErrNoRoom) && pool.drain() {
+		if errors.Is(err, rootfs.ErrNoRoom) {
+			pool.drain()
 			m, err = h.obtain(ctx, p, nil)
 		}
 	}
@@ -36,9 +37,7 @@ func (h *Host) Take(ctx context.Context, shape Shape) (*Machine, error) {
 		started()
 		return nil, err
 	}
-	if m.Info.Start == event.StartCold {
-		pool.wantSnapshot(p)
-	} else if m.Info.Start == event.StartWarm && m.from != nil {
+	if pool.noteUse(p, m); m.Info.Start == event.StartWarm && m.from != nil {
 		m.from.MarkUsed()
 	}
 	m.env, m.started = p.image.Env, started // two names can have one root file system
@@ -62,7 +61,7 @@ func (h *Host) obtain(ctx context.Context, p plan, spare *Machine) (*Machine, er
 		if err = spare.wake(ctx); err == nil {
 			spare.from.MarkUsed()
 			return spare, nil
-		} else if ctx.Err() == nil {
+		} else if ctx.Err() == nil && !errors.Is(err, rootfs.ErrNoRoom) {
 			err = errors.Join(err, spare.from.Discard())
 		}
 	}

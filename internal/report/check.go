@@ -69,8 +69,11 @@ func (r *Report) Check(c Context) Check {
 	}
 	if vm := r.VM; vm.ID != "" {
 		how := ""
+		if vm.Start != "" {
+			how = ", " + string(vm.Start) + " start"
+		}
 		if vm.Emulated {
-			how = ", under software emulation"
+			how += ", under software emulation"
 		}
 		parts = append(parts, fmt.Sprintf("In a VM of its own: %s %s, %d vCPU, %s%s.\n", vm.Backend, vm.Version, vm.CPUs, units.Size(vm.MemoryMiB)*units.MiB, how))
 	}

@@ -27,13 +27,18 @@ type Certificate struct {
 
 // NewCertificate returns one certificate for all the names.
 func NewCertificate(names ...string) (*Certificate, error) {
+	return NewCertificateFrom(time.Now().Add(-time.Minute), names...)
+}
+
+// NewCertificateFrom is NewCertificate for one that is not valid before a given time.
+func NewCertificateFrom(start time.Time, names ...string) (*Certificate, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
 	}
 	template := &x509.Certificate{
 		SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: "outside"}, DNSNames: names,
-		NotBefore: time.Now().Add(-time.Minute), NotAfter: time.Now().Add(24 * time.Hour),
+		NotBefore: start, NotAfter: time.Now().Add(24 * time.Hour),
 		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)

@@ -122,8 +122,8 @@ var writableImage = Removal{"base_image", []string{"its write is in", "open for 
 var reuseDisk = Removal{"next_job", []string{"read its files", "on the next job's disk"}, []Edit{
 	{"internal/machine/machine.go", "m.undo = append(m.undo, m.vm.Destroy)",
 		`m.undo = append(m.undo, m.vm.Destroy, func() error { _ = os.Link(spec.Scratch, h.Config.StateDir+"/kept"); return nil })`},
-	{"internal/machine/machine.go", "err := rootfs.Scratch{",
-		"if os.Rename(h.Config.StateDir+\"/kept\", spec.Scratch) == nil {\nreturn os.Chown(spec.Scratch, spec.UID, spec.UID)\n}\nerr := rootfs.Scratch{"},
+	{"internal/machine/machine.go", "m.scratch = rootfs.Scratch{",
+		"if os.Rename(h.Config.StateDir+\"/kept\", spec.Scratch) == nil {\nreturn os.Chown(spec.Scratch, spec.UID, spec.UID)\n}\nm.scratch = rootfs.Scratch{"},
 	{"internal/agent/mounts.go", "os.Mkdir(upper, 0o755), os.Mkdir(work, 0o755)", "os.MkdirAll(upper, 0o755), os.MkdirAll(work, 0o755)"},
 	{"internal/agent/mounts.go", "os.Mkdir(workspaceMount.source,", "os.MkdirAll(workspaceMount.source,"},
 }}
