@@ -50,22 +50,13 @@ func (e *Egress) read(v value, file func(string) (string, error)) {
 			}
 		},
 		"proxy":                  parsed(&e.Proxy, parseProxy),
-		"no_proxy":               list(&e.NoProxy, parseNoProxy),
+		"no_proxy":               list(&e.NoProxy, policy.ParseRule),
 		"proxy_credentials_file": parsed(&e.ProxyCredentialsFile, file),
 		"ca_files":               list(&e.CAFiles, file),
 	}, yamlfile.Hints{"ca_file": `is called "ca_files", and takes one file or a list`, "http_proxy": `is called "proxy"`, "https_proxy": `is called "proxy"`})
 	if e.Proxy == nil && (len(e.NoProxy) > 0 || e.ProxyCredentialsFile != "") {
 		v.Fail(`no_proxy and proxy_credentials_file mean nothing without a proxy; add "proxy", or remove them`)
 	}
-}
-
-// parseNoProxy reads a name as other programs' no_proxy does: with no port, it stands for every port.
-func parseNoProxy(s string) (policy.Rule, error) {
-	rule, err := policy.ParseRule(s)
-	if err != nil || strings.Contains(s, ":") {
-		return rule, err
-	}
-	return policy.ParseRule(strings.TrimSpace(s) + ":*")
 }
 
 // parseProxy does not quote its input, which may hold a password.

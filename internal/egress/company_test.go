@@ -105,17 +105,6 @@ func TestA10TheUpstreamProxyIsNotAskedForWhatIsKnownToBePrivate(t *testing.T) {
 	must.Equal(t, "the proxy's requests", strings.Join(proxy.Take(), ", "), "CONNECT allowed.test:443")
 }
 
-func TestNoProxyHonoursAPort(t *testing.T) {
-	r, proxy := behindProxy(t, "http", "ci:proxy-password", "allowed.test:*",
-		func(c *Config) { c.Outside.NoProxy = policy.Policy{must.Get(policy.ParseRule("allowed.test:8443"))} })
-	r.resolving(map[string]string{"allowed.test": public})
-	for _, port := range []uint16{443, 8443} {
-		must.Equal(t, "answer", get(r.secure(r.connect("allowed.test", port), "allowed.test"), "allowed.test"), "web for allowed.test")
-	}
-	must.Equal(t, "the proxy's requests", strings.Join(proxy.Take(), ", "), "CONNECT allowed.test:443")
-	must.Equal(t, "dials past it", len(r.takeDialled()), 1)
-}
-
 func TestTheUpstreamProxysRefusalIsExplained(t *testing.T) {
 	r, _ := behindProxy(t, "http", "ci:wrong", "", inspecting("allowed.test GET"))
 	for _, scheme := range []string{"http", "https"} {

@@ -25,7 +25,7 @@ var errProxyLogin = errors.New("the upstream proxy wants a login; the operator m
 
 // proxied reports whether traffic to a name leaves by the operator's HTTP proxy.
 func (g *Gateway) proxied(host policy.Host, port uint16) bool {
-	return g.Outside.Proxy != nil && !g.operators(host, port) && !g.Outside.NoProxy.Connect(host, port).Allowed()
+	return g.Outside.Proxy != nil && !g.operators(host, port) && !g.Outside.NoProxy.Lookup(host).Allowed()
 }
 
 // forwards reports whether that proxy gets whole requests. Most open no tunnel to port 80.

@@ -164,8 +164,7 @@ func TestWhatGoesDirect(t *testing.T) {
   resolve: {pinned.example.test: 10.0.0.1}
   private: {granted.example.test: 10.0.0.0/8}`))).Egress.Uplink()
 	for to, direct := range map[string]bool{
-		"https://A.corp.example.test": true, "https://a.corp.example.test:8443": true,
-		"https://git.example.test:8443": true, "http://pinned.example.test:81": true, "https://granted.example.test": true,
+		"https://A.corp.example.test": true, "https://git.example.test:8443": true, "http://pinned.example.test:81": true, "https://granted.example.test": true,
 		"http://127.0.0.1:1": true, "http://[::1]": true, "http://localhost": true,
 		"https://git.example.test": false, "https://notcorp.example.test": false, "https://192.0.2.1": false,
 	} {
