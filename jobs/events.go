@@ -8,6 +8,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/github"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/source"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/webhook"
 )
@@ -98,7 +99,7 @@ func (p *planning) push(ctx context.Context, e webhook.Event) (err error) {
 	code, err := p.openSource(ctx, r.Trigger)
 	if err == nil {
 		code.listed = code.Tips(ctx, code.remote, r.ref)
-		err = code.confirm(ctx, r.ref, "")
+		err = code.confirm(ctx, r.ref, "", source.Head)
 	}
 	if errors.Is(err, errOvertaken) {
 		return p.overtaken()

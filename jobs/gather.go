@@ -90,11 +90,11 @@ func (c code) tip(ctx context.Context, ref string, into source.Slot) (commit str
 	return commit, err
 }
 
-// confirm returns errOvertaken unless a ref is at commit. A ref that is gone is at "".
-func (c code) confirm(ctx context.Context, ref, commit string) (err error) {
+// confirm returns errOvertaken unless a ref is at commit. A ref that is gone is at "". One that was not listed is fetched into the slot.
+func (c code) confirm(ctx context.Context, ref, commit string, into source.Slot) (err error) {
 	tip, ok := c.listed[ref]
 	if !ok {
-		tip, err = c.tip(ctx, ref, source.Head)
+		tip, err = c.tip(ctx, ref, into)
 	}
 	if err != nil && !errors.Is(err, source.ErrNoRef) {
 		return err
@@ -147,7 +147,11 @@ func (c *code) fetchWithTips(ctx context.Context, r request) error {
 	go func() { fetched <- c.FetchCommit(wanted, c.remote, r.HeadSHA, source.Head) }()
 	c.listed = c.Tips(ctx, c.remote, slices.Compact(refs)...)
 	if r.ref != "" {
-		if err := c.confirm(ctx, r.ref, r.HeadSHA); err != nil {
+		into := source.Head
+		if r.ref == refs[0] {
+			into = source.DefaultBranch
+		}
+		if err := c.confirm(ctx, r.ref, r.HeadSHA, into); err != nil {
 			stop()
 			return cmp.Or(err, <-fetched)
 		}

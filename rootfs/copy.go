@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/firebreak-ci/firebreak/internal/sparse"
 	"golang.org/x/sys/unix"
 )
 
@@ -21,21 +22,11 @@ func Copy(dst, src *os.File) error {
 	if unix.IoctlFileClone(int(dst.Fd()), int(src.Fd())) == nil {
 		return nil
 	}
-	for end := int64(0); ; {
-		start, err := src.Seek(end, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			return nil
-		} else if err != nil {
-			return err
+	return sparse.Walk(src, func(offset, length int64) error {
+		_, err := dst.Seek(offset, io.SeekStart)
+		if err == nil {
+			_, err = io.CopyN(dst, src, length) // in the kernel, where it can
 		}
-		end, err = src.Seek(start, unix.SEEK_HOLE)
-		_, srcErr := src.Seek(start, io.SeekStart)
-		_, dstErr := dst.Seek(start, io.SeekStart)
-		if err = errors.Join(err, srcErr, dstErr); err == nil {
-			_, err = io.CopyN(dst, src, end-start) // in the kernel, where it can
-		}
-		if err != nil {
-			return err
-		}
-	}
+		return err
+	})
 }

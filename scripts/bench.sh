@@ -6,6 +6,7 @@
 #                   cold tuned restored no-spare warm size-restored size-cold memory
 #   ROUNDS=3        this many rounds, in place of each comparison's own number
 #   ALONE=1         no rivals: values and phases, but no ratios
+#   THP=madvise     the lab host's transparent huge pages: always (Debian's setting, and the default) or madvise (Ubuntu's)
 #   TUNED=DIR       the image store with the tuned kernel (.cache/tuned)
 #   SIZED=DIR       the image store with a usual and a 10x larger image (.cache/sized)
 # Either store is made if it is missing. With the value "skip", its rows are left out.
@@ -73,14 +74,14 @@ group_vm() {
 		for store in "${!stores[@]}"; do here+=("FIREBREAK_BENCH_${store^^}=${stores[$store]}"); done
 		"${here[@]}" FIREBREAK_BENCH_VM=kvm bench.test "${flags[@]}" || return
 	else
-		echo "VMs: $version in the lab host, which has one CPU that $(qemu-system-x86_64 --version | sed -n '1s/ emulator version \([0-9.]*\).*/ \1/p') emulates."
+		echo "VMs: $version in the lab host, which has one CPU that $(qemu-system-x86_64 --version | sed -n '1s/ emulator version \([0-9.]*\).*/ \1/p') emulates, and transparent huge pages set to ${THP:=always}."
 		for store in "${!stores[@]}"; do
 			store_disk "$store" || return
 			disks+=("$programs/$store.ext4")
 			settings+=("FIREBREAK_BENCH_${store^^}=/lab/bin/$store")
 		done
 		in_lab "$programs"/{bench.test,floor-init} "${disks[@]}" -- \
-			"$(printf '%q ' env "${settings[@]}" FIREBREAK_BENCH_VM=emulated bench.test "${flags[@]}")" || return
+			"echo $(printf %q "$THP") >/sys/kernel/mm/transparent_hugepage/enabled;" "$(printf '%q ' env "${settings[@]}" FIREBREAK_BENCH_VM=emulated bench.test "${flags[@]}")" || return
 	fi
 	return $status
 }

@@ -146,8 +146,6 @@ func list[L ~[]T, T any](to *L, parse func(string) (T, error)) func(value) {
 	}
 }
 
-// only accepts the one value of a key that is enforced.
-
 func parseApproval(s string) (Approval, error) {
 	if a := Approval(strings.ToLower(s)); slices.Contains([]Approval{ApproveFirstTime, ApproveForks, ApproveNever}, a) {
 		return a, nil

@@ -114,7 +114,8 @@ func (m Mirror) addShallow(root *os.Root, commit string) error {
 	if _, err = f.WriteString(commit + "\n"); err != nil {
 		_ = f.Truncate(int64(size)) // git refuses a list with half a line
 	}
-	return errors.Join(err, f.Close())
+	// After a power cut, a slot must not name a commit whose parents are neither there nor known to be left out.
+	return errors.Join(err, f.Sync(), f.Close())
 }
 
 // receive has git take the pack as it arrives.

@@ -37,7 +37,11 @@ var (
 )
 
 func (ms *Mirrors) connections() (*http.Transport, error) {
-	ms.connect.Do(func() { ms.transport, ms.transportErr = ms.Uplink.Transport() })
+	ms.connect.Do(func() {
+		ms.transport, ms.transportErr = ms.Uplink.Transport()
+		// Every repository shares a connection, so one that a firewall has dropped in silence must not be kept.
+		ms.transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: 10 * time.Second, PingTimeout: 5 * time.Second}
+	})
 	return ms.transport, ms.transportErr
 }
 
