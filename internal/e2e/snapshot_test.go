@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,6 +17,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 	"github.com/firebreak-ci/firebreak/internal/rig/outside"
 	"github.com/firebreak-ci/firebreak/internal/snapshot"
+	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
 func needSnapshots(t *testing.T) {
@@ -114,13 +116,14 @@ func TestASnapshotThatIsDamagedOrStaleIsMadeAgain(t *testing.T) {
 		return
 	}
 
-	// This one looks sound, until Firecracker reads it.
-	draft := must.Get(store.Begin(t.Context()))
-	must.Write(t, draft.State(), "not a state")
-	must.Do(t, draft.Publish(key))
-	must.Do(t, draft.Close())
-	run(event.StartCold, "cannot be restored", "making a snapshot")
-	run(event.StartRestored)
+	// These look sound. With no disk the VMM does not start, and with one it fails to read the state.
+	for size, failure := range map[units.Size]string{0: "wait for its API", testShape.Disk: "/snapshot/load"} {
+		draft := must.Get(store.Begin(t.Context()))
+		must.Write(t, draft.State(), "not a state")
+		must.Do(t, errors.Join(os.Truncate(draft.Scratch(), int64(size)), draft.Publish(key), draft.Close()))
+		run(event.StartCold, "cannot be restored", failure, "making a snapshot")
+		run(event.StartRestored)
+	}
 
 	// A snapshot has the VM's rate limits in it.
 	must.Write(t, s.config, string(must.Get(os.ReadFile(s.config)))+"\nlimits: {disk_ops: 12345}\n")

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/snapshot"
 	"github.com/firebreak-ci/firebreak/rootfs"
 )
 
@@ -58,11 +59,9 @@ func (h *Host) obtain(ctx context.Context, p plan, spare *Machine) (*Machine, er
 		spare, err = h.launchSpare(ctx, p)
 	}
 	if err == nil {
-		if err = spare.wake(ctx); err == nil {
+		if err = blame(ctx, *spare.from, spare.wake(ctx)); err == nil {
 			spare.from.MarkUsed()
 			return spare, nil
-		} else if ctx.Err() == nil && !errors.Is(err, rootfs.ErrNoRoom) {
-			err = errors.Join(err, spare.from.Discard())
 		}
 	}
 	if ctx.Err() != nil || errors.Is(err, rootfs.ErrNoRoom) {
@@ -71,6 +70,14 @@ func (h *Host) obtain(ctx context.Context, p plan, spare *Machine) (*Machine, er
 		h.warn("a snapshot cannot be restored, so the VM boots, and the snapshot will be made again: " + err.Error())
 	}
 	return h.boot(ctx, p, nil)
+}
+
+// blame discards a snapshot after any error that it may have caused. One that was sound costs a boot to make again.
+func blame(ctx context.Context, from snapshot.Snapshot, err error) error {
+	if err == nil || ctx.Err() != nil || errors.Is(err, rootfs.ErrNoRoom) {
+		return err
+	}
+	return errors.Join(err, from.Discard())
 }
 
 var errNoSnapshot = errors.New("there is no snapshot")
@@ -83,8 +90,10 @@ func (h *Host) launchSpare(ctx context.Context, p plan) (*Machine, error) {
 	from, err := h.snapshots().Find(p.key)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, errNoSnapshot
-	} else if err != nil {
-		return nil, errors.Join(err, from.Discard())
 	}
-	return h.launch(ctx, p, &from, nil)
+	var m *Machine
+	if err == nil {
+		m, err = h.launch(ctx, p, &from, nil)
+	}
+	return m, blame(ctx, from, err)
 }

@@ -107,6 +107,9 @@ func (s Snapshot) MarkUsed() { _ = os.Chtimes(string(s.Files), time.Time{}, time
 
 // Discard keeps the snapshot from being found again. It leaves alone one that has taken its place.
 func (s Snapshot) Discard() error {
+	if s.Files == "" {
+		return nil
+	}
 	if current, err := read(s.Files); err != nil || current != s {
 		return nil //nolint:nilerr // one that cannot be read cannot be found
 	}
