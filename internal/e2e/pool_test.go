@@ -36,8 +36,8 @@ func TestA3A23AWarmVMHasNoNetworkAndIsUsedOnce(t *testing.T) {
 
 	first := &job{Machine: must.Get(host.Take(t.Context(), testShape))}
 	must.Equal(t, "start", first.Info.Start, event.StartWarm)
-	// No job runs before Attach. If one did, this is what it would reach, by the address that the name will get.
-	must.Equal(t, "before Attach", first.sh(t, "get -m 1 --resolve allowed.test:80:198.18.0.1 allowed.test/early; touch /left"), "refused")
+	// No job runs before Attach. If one did, this is what it would reach.
+	must.Equal(t, "before Attach", first.sh(t, "RES_OPTIONS='timeout:2 attempts:1' get allowed.test/early; touch /left"), "refused")
 	must.Equal(t, "seen outside", len(server.Take()), 0)
 	first = s.attach(first.Machine, "allowed.test")
 	must.Equal(t, "after Attach", first.sh(t, "get allowed.test/late"), "web for allowed.test")

@@ -114,12 +114,13 @@ func (m *Machine) rehearse(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, bootTimeout, errors.New("the VM booted, but then did not answer"))
 	defer cancel()
 	commit, pack := rehearsalPack()
-	attach := newAttach()
-	if err := m.send(ctx, guest.Request{Attach: &attach}, nil); err != nil {
-		return err
-	}
-	return m.send(ctx, guest.Request{Rehearse: &guest.Objects{Commit: commit}}, func(w io.Writer) error {
+	err := m.send(ctx, guest.Request{Rehearse: &guest.Objects{Commit: commit}}, func(w io.Writer) error {
 		_, err := w.Write(pack)
 		return err
 	})
+	if err != nil {
+		return err
+	}
+	attach := newAttach()
+	return m.send(ctx, guest.Request{Attach: &attach}, nil)
 }
