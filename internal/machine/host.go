@@ -45,8 +45,8 @@ type Host struct {
 	outside     egress.Outside
 	fingerprint string
 	// pool is nil unless Keep runs. Without it, lacking is the plan of the last cold start.
-	pool    *atomic.Pointer[pool]
-	lacking *atomic.Pointer[plan]
+	pool    atomic.Pointer[pool]
+	lacking atomic.Pointer[plan]
 }
 
 // NewHost checks that this host can run VMs, as far as that shows without booting one.
@@ -54,7 +54,7 @@ func NewHost(ctx context.Context, c *config.Config, progress io.Writer) (*Host, 
 	if err := CheckRoot(); err != nil {
 		return nil, err
 	}
-	h := &Host{Config: c, Progress: progress, KeepFree: c.Limits.FreeDisk, outside: egress.System(c.Egress.DNS), pool: new(atomic.Pointer[pool]), lacking: new(atomic.Pointer[plan])}
+	h := &Host{Config: c, Progress: progress, KeepFree: c.Limits.FreeDisk, outside: egress.System(c.Egress.DNS)}
 	agent, err := FindAgent()
 	if err == nil {
 		h.agent, err = images.ReadAgent(agent)

@@ -23,8 +23,8 @@ func (h *Host) Probe(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	small := *h
-	small.KeepFree = 0 // a full disk is for each job to report, and must not keep the daemon down
+	// It has no KeepFree: a full disk is for each job to report, and must not keep the daemon down.
+	small := &Host{Config: h.Config, Backend: h.Backend, Progress: h.Progress, agent: h.agent, outside: h.outside}
 	m, err := small.Boot(ctx, Shape{Image: images.Default, CPUs: 1, Memory: 256 * units.MiB, Disk: jobfile.MinDisk})
 	if err != nil {
 		return err
