@@ -126,6 +126,7 @@ var reuseDisk = Removal{"next_job", []string{"read its files", "on the next job'
 		"if os.Rename(h.Config.StateDir+\"/kept\", spec.Scratch) == nil {\nreturn os.Chown(spec.Scratch, spec.UID, spec.UID)\n}\nm.scratch = rootfs.Scratch{"},
 	{"internal/agent/mounts.go", "os.Mkdir(upper, 0o755), os.Mkdir(work, 0o755)", "os.MkdirAll(upper, 0o755), os.MkdirAll(work, 0o755)"},
 	{"internal/agent/mounts.go", "os.Mkdir(workspaceMount.source,", "os.MkdirAll(workspaceMount.source,"},
+	{"internal/agent/engines.go", "os.Mkdir(m.source,", "os.MkdirAll(m.source,"},
 }}
 
 // A VM cannot be without a size, so these two get more than selftest tries to take.
