@@ -115,7 +115,7 @@ func joinHub() error {
 var writableImage = Removal{"base_image", []string{"its write is in", "open for writing"}, []Edit{
 	{"vm/qemu.go", `path(s.Image) + ",readonly=on"`, "path(s.Image)"},
 	{"vm/qemu.go", "s := v.spec", "s := v.spec\n_ = os.Chmod(s.Image, 0o666)"},
-	{"internal/agent/mounts.go", "d.scratch = device\n", "d.scratch = device\n} else {\nd.image = device\n"},
+	{"internal/agent/mounts.go", "d.cache = device", "d.image = device"},
 }}
 
 // The disk of the first VM to end goes to the next to start.
