@@ -16,6 +16,8 @@ func (a *agent) rehearse(o guest.Objects, pack io.Reader) error {
 	err := a.checkOut(o, pack)
 	if err == nil && a.disks.tools == "" {
 		_, err = a.run(guest.Run{Script: "echo rehearsal"}, nil, io.Discard, io.Discard)
+	} else {
+		a.readShell()
 	}
 	a.steps = 0
 	for _, folder := range []string{guest.Workspace, scriptDir} {
@@ -27,4 +29,17 @@ func (a *agent) rehearse(o guest.Objects, pack io.Reader) error {
 	}
 	runtime.GC() // so that a job's start reuses these pages, and needs no collection
 	return err
+}
+
+// readShell brings another image's shell into memory, with the libraries that shells have, and does not run it.
+func (a *agent) readShell() {
+	shell, err := a.findShell()
+	if err != nil {
+		return
+	}
+	var job system
+	libraries := job.find([]string{"/lib", "/lib64", "/lib/*-linux-gnu"}, "libc.so.*", "libtinfo.so.?")
+	for _, path := range append(libraries, shell, loaderOf(shell), "/etc/ld.so.cache") {
+		job.read(path)
+	}
 }
