@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/firebreak-ci/firebreak/internal/guest"
+	"github.com/firebreak-ci/firebreak/internal/sparse"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/rootfs"
 )
@@ -107,19 +108,19 @@ func (d Drive) seal() (units.Size, error) {
 	if err := errors.Join(d.Chown(os.Geteuid(), os.Getegid()), d.Chmod(0o600), d.Truncate(int64(d.Size)), d.Sync()); err != nil {
 		return 0, err
 	}
-	for at := int64(0); at < int64(d.Size); {
-		hole, err := d.Seek(at, unix.SEEK_HOLE)
-		if err != nil {
-			return 0, err
-		}
-		if at, err = d.Seek(hole, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
-			at, err = int64(d.Size), nil
-		}
-		if err = errors.Join(err, d.punch(hole, at)); err != nil {
-			return 0, err
-		}
+	var hole int64
+	err := sparse.Walk(d.File, func(offset, length int64) error {
+		from := hole
+		hole = offset + length
+		return d.punch(from, offset)
+	})
+	if err == nil {
+		err = d.punch(hole, int64(d.Size))
+	}
+	if err != nil {
+		return 0, err
 	}
 	var stat unix.Stat_t
-	err := errors.Join(d.Sync(), unix.Fstat(int(d.Fd()), &stat))
+	err = errors.Join(d.Sync(), unix.Fstat(int(d.Fd()), &stat))
 	return units.Size(stat.Blocks) * 512, err
 }
