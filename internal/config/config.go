@@ -39,6 +39,8 @@ type Config struct {
 	Credentials  Credentials
 	Jobs         Jobs
 	Limits       Limits
+	Audit        Audit
+	Web          Web
 }
 
 // Approval says which pull requests from forks wait for a maintainer.
@@ -133,6 +135,7 @@ func Default() *Config {
 		ImageDir: "/var/lib/firebreak/images",
 		GitHub:   GitHub{URL: "https://github.com", APIURL: "https://api.github.com", RequestsPerHour: 3600, RedeliverEvery: 5 * time.Minute},
 		Approval: ApproveFirstTime,
+		Audit:    defaultAudit(),
 		// Above the ranges that distributions and systemd hand out to users and containers.
 		VM:     VM{Backend: "auto", Snapshots: true, Spare: 2, FirstUID: 1_900_000_000},
 		Egress: Egress{Resolve: policy.Pins{}, Pool: netip.MustParsePrefix("198.18.0.0/16")},

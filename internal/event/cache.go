@@ -22,6 +22,8 @@ type Cache struct {
 	// Bytes is the room that a stored cache takes, and Commit the one whose job saved it.
 	Bytes  int64  `json:"bytes,omitempty"`
 	Commit string `json:"commit,omitempty"`
+	// Generation names the one stored drive that a hit starts from, or that a save has made.
+	Generation string `json:"generation,omitempty"`
 	// Skipped has a line for each path that the guest could not cache, in its own words.
 	Skipped []string `json:"skipped,omitempty"`
 }

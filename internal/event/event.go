@@ -1,7 +1,7 @@
 // Package event is the one typed stream that a job emits. Reports, Checks and
 // logs are all derived from it. It imports nothing else of Firebreak's.
 //
-// The host writes every event. Only Output, Console, Blob and a step's exit status
+// The host writes every event. Only Output, Console, Blob, GuestClaim and a step's exit status
 // carry what the guest said, and those are data: nothing parses them for commands.
 package event
 
@@ -11,6 +11,7 @@ import "time"
 type Event struct {
 	Time time.Time `json:"time"`
 
+	Job          *Job          `json:"job,omitempty"`
 	Machine      *Machine      `json:"machine,omitempty"`
 	Phase        *Phase        `json:"phase,omitempty"`
 	StepStarted  *StepStarted  `json:"step_started,omitempty"`
@@ -30,7 +31,10 @@ type Event struct {
 	Package      *Package      `json:"package,omitempty"`
 	Drop         *Drop         `json:"drop,omitempty"`
 	Limit        *Limit        `json:"limit,omitempty"`
+	Usage        *Usage        `json:"usage,omitempty"`
+	GuestClaim   *GuestClaim   `json:"guest_claim,omitempty"`
 	Finished     *Outcome      `json:"finished,omitempty"`
+	Teardown     *Teardown     `json:"teardown,omitempty"`
 }
 
 // Sink takes a job's events. It is called from several goroutines, and must not
@@ -91,6 +95,8 @@ type Phase struct {
 type StepStarted struct {
 	Index int    `json:"index"`
 	Name  string `json:"name"`
+	// LogOffset is where the step's heading begins in the log. Whoever keeps the log sets it, unless that has been cut.
+	LogOffset *int64 `json:"log_offset,omitempty"`
 }
 
 // StepSkipped reports that a step's "when" kept it from running.

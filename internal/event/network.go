@@ -83,6 +83,7 @@ type Lookup struct {
 	Type    string  `json:"type"`
 	Verdict Verdict `json:"verdict"`
 	Reason  Reason  `json:"reason"`
+	Rule    string  `json:"rule,omitempty"`
 	// Probe marks a question that clients ask in passing, such as SRV or PTR,
 	// and which no rule could turn into a connection.
 	Probe bool `json:"probe,omitempty"`

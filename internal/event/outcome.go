@@ -45,7 +45,7 @@ const (
 	CausePreset      Cause = "preset"
 )
 
-// Outcome is a job's final status, and the last event of its stream.
+// Outcome is a job's final status. Only a Teardown can follow it.
 type Outcome struct {
 	Conclusion Conclusion `json:"conclusion"`
 	Cause      Cause      `json:"cause,omitempty"`

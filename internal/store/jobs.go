@@ -52,8 +52,11 @@ type Trigger struct {
 	BaseSHA    string `json:"base_sha,omitempty"`
 	BaseBranch string `json:"base_branch,omitempty"`
 	// Author is the account whose share of the runner the jobs use.
-	Author int64 `json:"author"`
-	Trust  Trust `json:"trust"`
+	Author      int64  `json:"author"`
+	AuthorLogin string `json:"author_login,omitempty"`
+	// PublicAt is when GitHub last said that the repository is public, in Unix milliseconds. It is 0 if it said otherwise.
+	PublicAt int64 `json:"public_at,omitempty"`
+	Trust    Trust `json:"trust"`
 	// Gated says that nothing runs before someone with write access approves.
 	Gated bool `json:"gated,omitempty"`
 }

@@ -117,6 +117,9 @@ func (s *Store) insertJob(ctx context.Context, tx *sql.Tx, j *Job) error {
 func (s *Store) setOutcome(ctx context.Context, tx *sql.Tx, id string, outcome event.Outcome, urgency Urgency) error {
 	_, err := tx.ExecContext(ctx, `UPDATE jobs SET state = 'completed', waits_for = '', outcome_json = ?, finished_at = ? WHERE id = ?`,
 		asJSON(&outcome), s.now().UnixMilli(), id)
+	if err == nil {
+		err = openAttempt(ctx, tx, id)
+	}
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,4 @@
+package config
+
+// Web says who may see the pages and use the API.
+type Web struct{}

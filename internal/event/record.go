@@ -1,0 +1,73 @@
+package event
+
+import "time"
+
+// Job opens a record: which job this is, who caused it, and under what policy. Control writes it.
+type Job struct {
+	ID string `json:"id"`
+	// Attempt counts from 1. It is 0 for a job that ended without running.
+	Attempt int       `json:"attempt"`
+	Name    string    `json:"name"`
+	Created time.Time `json:"created"`
+	// Delivery is GitHub's GUID of the delivery that made the job, and DeliverySHA256 the hash of its body.
+	// Command is set instead where an operator's command made it.
+	Delivery       string `json:"delivery,omitempty"`
+	DeliverySHA256 string `json:"delivery_sha256,omitempty"`
+	Command        string `json:"command,omitempty"`
+
+	Trigger      string `json:"trigger"`
+	Repository   string `json:"repository"`
+	RepositoryID int64  `json:"repository_id"`
+	Commit       string `json:"commit"`
+	BaseCommit   string `json:"base_commit,omitempty"`
+	PullRequest  int    `json:"pull_request,omitempty"`
+	Branch       string `json:"branch,omitempty"`
+	Tag          string `json:"tag,omitempty"`
+
+	Author Account `json:"author"`
+	Trust  string  `json:"trust"`
+	// Approver is who approved this commit for this policy, if anyone has.
+	Approver *Account `json:"approver,omitempty"`
+	// Policy is the digest of what the job was granted, and Rules are the hosts that this allows.
+	Policy string   `json:"policy"`
+	Rules  []string `json:"rules,omitempty"`
+	// Earlier has the digests of the seals of the job's earlier attempts.
+	Earlier []string `json:"earlier,omitempty"`
+}
+
+// Account is one on GitHub. Only the ID identifies it, and 0 stands for the operator.
+type Account struct {
+	ID    int64  `json:"id"`
+	Login string `json:"login,omitempty"`
+}
+
+// Teardown closes a record, after the outcome.
+type Teardown struct {
+	// Confirmed says that the host saw the VM's process end, and removed all that it had made for the job.
+	Confirmed bool   `json:"confirmed"`
+	Error     string `json:"error,omitempty"`
+}
+
+// Usage is what the host measured of the VM during the IntervalMS before the event.
+type Usage struct {
+	IntervalMS int64 `json:"interval_ms"`
+	// CPUMS is the processor time of all its CPUs together.
+	CPUMS int64 `json:"cpu_ms"`
+}
+
+// GuestClaim is what the guest says of itself. The job is root there, so it can forge or hide any of this.
+type GuestClaim struct {
+	Processes []Process `json:"processes,omitempty"`
+	// Missed counts the processes that there was no time or room to describe.
+	Missed int64 `json:"missed,omitempty"`
+}
+
+// Process is a program that was started in the guest.
+type Process struct {
+	// ID tells it from the job's others, as a PID would not. Parent is the ID of the one that started it, or 0.
+	ID      int64    `json:"id"`
+	Parent  int64    `json:"parent,omitempty"`
+	PID     int      `json:"pid"`
+	UID     int      `json:"uid"`
+	Command []string `json:"command"`
+}
