@@ -82,7 +82,7 @@ func (s *Service) planCommand(ctx context.Context, task *river.Job[store.Command
 	}
 	return p.run(ctx, task.JobRow, job.RepositoryID, func() error {
 		if task.Args.Verb == store.Approve {
-			return p.approve(ctx, job, webhook.User{})
+			return p.approve(ctx, job, webhook.User(task.Args.By))
 		}
 		return p.retry(ctx, job.Commit, []store.Job{job}, func(*store.Trigger) {})
 	})

@@ -17,6 +17,11 @@ func superseded(why string) event.Outcome {
 
 // Cancel completes a queued job at once. A running one stops when its worker next renews.
 func (s *Store) Cancel(ctx context.Context, id string) error {
+	return s.CancelBy(ctx, id, "the operator")
+}
+
+// CancelBy is Cancel with the name that the job's outcome gives.
+func (s *Store) CancelBy(ctx context.Context, id, who string) error {
 	return s.change(ctx, func(tx *sql.Tx) error {
 		job, err := scanJob(tx.QueryRowContext(ctx, `SELECT `+jobColumns+` FROM jobs WHERE id = ?`, id).Scan)
 		switch {
@@ -25,7 +30,7 @@ func (s *Store) Cancel(ctx context.Context, id string) error {
 		case job.State == Completed:
 			return ErrCompleted
 		}
-		err = s.cancel(ctx, tx, []string{id}, event.Outcome{Conclusion: event.Cancelled, Cause: event.CauseCancelled, Message: "the operator cancelled the job"})
+		err = s.cancel(ctx, tx, []string{id}, event.Outcome{Conclusion: event.Cancelled, Cause: event.CauseCancelled, Message: who + " cancelled the job"})
 		if err != nil {
 			return err
 		}

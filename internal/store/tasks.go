@@ -9,6 +9,8 @@ import (
 
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/rivertype"
+
+	"github.com/firebreak-ci/firebreak/internal/event"
 )
 
 const (
@@ -44,12 +46,14 @@ const (
 	Approve Verb = "approve"
 )
 
-// CommandTask is an operator's command, which the daemon carries out because it alone has the mirrors and the App's key.
+// CommandTask is a person's command, which the daemon carries out because it alone has the mirrors and the App's key.
 type CommandTask struct {
 	// ID tells one command from another like it.
 	ID   string `json:"id"`
 	Verb Verb   `json:"verb"`
 	Job  string `json:"job"`
+	// By is zero for the operator.
+	By event.Account `json:"by,omitzero"`
 }
 
 // Kind names the task in the database.
@@ -58,9 +62,14 @@ func (CommandTask) Kind() string { return "command" }
 // InsertOpts says where the task goes, and how often it is tried.
 func (CommandTask) InsertOpts() river.InsertOpts { return PlanTask{}.InsertOpts() }
 
-// Command leaves a command for the daemon.
+// Command leaves a command of the operator's for the daemon.
 func (s *Store) Command(ctx context.Context, verb Verb, job string) error {
-	_, err := s.tasks.Insert(ctx, CommandTask{rand.Text(), verb, job}, nil)
+	return s.CommandBy(ctx, verb, job, event.Account{})
+}
+
+// CommandBy is Command for an account whose right to give it has been checked.
+func (s *Store) CommandBy(ctx context.Context, verb Verb, job string, by event.Account) error {
+	_, err := s.tasks.Insert(ctx, CommandTask{rand.Text(), verb, job, by}, nil)
 	wakeUp(s.taskAdded)
 	return err
 }
