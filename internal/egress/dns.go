@@ -105,5 +105,8 @@ func (g *Gateway) judgeQuestion(q dns.Question) (event.Lookup, netip.Addr) {
 		}
 	}
 	lookup.Verdict, lookup.Reason = verdict(decision), decision.Reason
+	if lookup.Link = decision.Allowed() && decision.Rule == (policy.Rule{}); decision.Allowed() && !lookup.Link {
+		lookup.Rule = decision.Rule.String()
+	}
 	return lookup, addr
 }

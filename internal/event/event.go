@@ -58,6 +58,11 @@ type Machine struct {
 	CPUs      int    `json:"cpus"`
 	MemoryMiB int64  `json:"memory_mib"`
 	Start     Start  `json:"start,omitempty"`
+	// Agent and Modules are the digests of the two parts of the initramfs.
+	Agent   string `json:"agent,omitempty"`
+	Modules string `json:"modules,omitempty"`
+	// Tools is the digest of the default image, where the VM has that as a second drive.
+	Tools string `json:"tools,omitempty"`
 }
 
 // Start says how a job came by its VM.

@@ -84,6 +84,8 @@ type Lookup struct {
 	Verdict Verdict `json:"verdict"`
 	Reason  Reason  `json:"reason"`
 	Rule    string  `json:"rule,omitempty"`
+	// Link is set in place of Rule where only a URL that a registry has named allows the name.
+	Link bool `json:"link,omitempty"`
 	// Probe marks a question that clients ask in passing, such as SRV or PTR,
 	// and which no rule could turn into a connection.
 	Probe bool `json:"probe,omitempty"`

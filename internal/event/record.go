@@ -51,23 +51,40 @@ type Teardown struct {
 // Usage is what the host measured of the VM during the IntervalMS before the event.
 type Usage struct {
 	IntervalMS int64 `json:"interval_ms"`
-	// CPUMS is the processor time of all its CPUs together.
+	// CPUMS is the processor time of all its CPUs and of the VMM's own threads together.
 	CPUMS int64 `json:"cpu_ms"`
 }
 
 // GuestClaim is what the guest says of itself. The job is root there, so it can forge or hide any of this.
 type GuestClaim struct {
+	Method    Gathering `json:"method,omitempty"`
 	Processes []Process `json:"processes,omitempty"`
-	// Missed counts the processes that there was no time or room to describe.
+	// Missed counts programs that were seen to start, but which there was no time or room to describe. There can have been more.
 	Missed int64 `json:"missed,omitempty"`
 }
 
+// Gathering is how a guest learns of the programs that start in it.
+type Gathering string
+
+const (
+	// ByConnector is the kernel's notice of each one.
+	ByConnector Gathering = "connector"
+	// ByPolling is a look at /proc now and then, which does not see most of the short-lived.
+	ByPolling Gathering = "polling"
+)
+
+// ProcessesLimit is the Setting of the Limit after which no more programs are recorded.
+const ProcessesLimit = "limits.processes"
+
 // Process is a program that was started in the guest.
 type Process struct {
-	// ID tells it from the job's others, as a PID would not. Parent is the ID of the one that started it, or 0.
-	ID      int64    `json:"id"`
-	Parent  int64    `json:"parent,omitempty"`
-	PID     int      `json:"pid"`
-	UID     int      `json:"uid"`
+	// ID counts the job's programs from 1. Parent is the lower ID of the one that started it, or that it
+	// replaced under the same PID. It is 0 for a step's own, and where that is not known.
+	ID     int64 `json:"id"`
+	Parent int64 `json:"parent,omitempty"`
+	PID    int   `json:"pid"`
+	UID    int   `json:"uid"`
+	// Command is masked, and has control characters and invalid bytes spelled out. Cut says that it is only the start.
 	Command []string `json:"command"`
+	Cut     bool     `json:"cut,omitempty"`
 }
