@@ -78,6 +78,7 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 			"ceiling":     section(sizeFields(&c.Jobs.Ceiling)),
 		}),
 		"limits": c.Limits.read,
+		"audit":  func(v value) { c.Audit.read(v, file) },
 	}, yamlfile.Hints{"actions": unsupported + "; remove it", "database": unsupported + "; remove it"})
 	if err := doc.Err(); err != nil {
 		return nil, withoutSecrets(err)
