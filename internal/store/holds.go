@@ -35,14 +35,14 @@ func (s *Store) RecordHolds(ctx context.Context) ([]RecordHold, error) {
 		err = scan(&h.ID, &h.Scope, &h.Target, &h.RepositoryID, &h.Reason, &h.Actor, &placed)
 		h.Placed = timeOf(placed)
 		return h, err
-	}, `SELECT id, scope, target, coalesce(repository_id, 0), reason, actor, placed_at FROM holds ORDER BY id`)
+	}, `SELECT id, scope, target, coalesce(repository_id, 0), reason, actor, placed_at FROM record_holds ORDER BY id`)
 }
 
 // AddRecordHold returns the hold with its ID and time.
 func (s *Store) AddRecordHold(ctx context.Context, h RecordHold) (RecordHold, error) {
 	h.Placed = s.now().UTC().Truncate(time.Millisecond)
 	err := s.inTx(ctx, func(tx *sql.Tx) error {
-		return tx.QueryRowContext(ctx, `INSERT INTO holds (scope, target, repository_id, reason, actor, placed_at) VALUES (?, ?, nullif(?, 0), ?, ?, ?) RETURNING id`,
+		return tx.QueryRowContext(ctx, `INSERT INTO record_holds (scope, target, repository_id, reason, actor, placed_at) VALUES (?, ?, nullif(?, 0), ?, ?, ?) RETURNING id`,
 			h.Scope, h.Target, h.RepositoryID, h.Reason, h.Actor, h.Placed.UnixMilli()).Scan(&h.ID)
 	})
 	return h, err
@@ -50,7 +50,7 @@ func (s *Store) AddRecordHold(ctx context.Context, h RecordHold) (RecordHold, er
 
 // DropRecordHold ends one.
 func (s *Store) DropRecordHold(ctx context.Context, id int64) error {
-	_, err := s.db.ExecContext(ctx, `DELETE FROM holds WHERE id = ?`, id)
+	_, err := s.db.ExecContext(ctx, `DELETE FROM record_holds WHERE id = ?`, id)
 	return err
 }
 

@@ -47,10 +47,10 @@ type RecordPart struct {
 }
 
 // isHeld has no subquery that depends on the row, so SQLite runs each only once.
-const isHeld = `(EXISTS (SELECT 1 FROM holds WHERE scope = 'all')
-	OR job_id IN (SELECT target FROM holds WHERE scope = 'job')
-	OR repository IN (SELECT target FROM holds WHERE scope = 'repository')
-	OR repository_id IN (SELECT repository_id FROM holds WHERE repository_id IS NOT NULL))`
+const isHeld = `(EXISTS (SELECT 1 FROM record_holds WHERE scope = 'all')
+	OR job_id IN (SELECT target FROM record_holds WHERE scope = 'job')
+	OR repository IN (SELECT target FROM record_holds WHERE scope = 'repository')
+	OR repository_id IN (SELECT repository_id FROM record_holds WHERE repository_id IS NOT NULL))`
 
 const selectParts = `SELECT job_id, attempt, part, entry, repository, repository_id, ended_at, bytes, bulky, removed_at, reason, doomed, ` + isHeld + ` FROM record_parts `
 

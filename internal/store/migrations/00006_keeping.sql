@@ -35,7 +35,7 @@ CREATE TABLE retention (
 
 INSERT INTO retention (id, next_entry, clock_at) SELECT 1, 0, max(created_at) FROM jobs;
 
-CREATE TABLE holds (
+CREATE TABLE record_holds (
     id            INTEGER PRIMARY KEY AUTOINCREMENT,
     scope         TEXT    NOT NULL CHECK (scope IN ('job', 'repository', 'all')),
     target        TEXT    NOT NULL COLLATE NOCASE,
