@@ -10,18 +10,16 @@ import (
 	"bufio"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
-	"sync"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/report"
 	"github.com/firebreak-ci/firebreak/internal/store"
-	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
 // Dir is the folder of one attempt.
@@ -33,98 +31,19 @@ func Of(stateDir, job string, attempt int) Dir {
 }
 
 // Log returns the path of what the steps wrote.
-func (d Dir) Log() string { return string(d) + "/log" }
+func (d Dir) Log() string { return d.Path(record.LogFile) }
 
 // Console returns the path of what the kernel and the VMM printed.
-func (d Dir) Console() string { return string(d) + "/console" }
+func (d Dir) Console() string { return d.Path(record.ConsoleFile) }
 
 // Events returns the path of all other events.
-func (d Dir) Events() string { return string(d) + "/events.jsonl" }
+func (d Dir) Events() string { return d.Path(record.EventsFile) }
 
-// Writer appends to an attempt's files. It is safe for concurrent use.
-type Writer struct {
-	mu                   sync.Mutex
-	log, console, events *os.File
-	blobs                map[event.BlobKind]*Blob
-	limit, logged        units.Size
-	cut, midLine         bool
-}
+// Seal returns the path of the seal, which is there once the record is in the ledger.
+func (d Dir) Seal() string { return d.Path(record.SealFile) }
 
-// Create makes the files. The log is cut at limit.
-func (d Dir) Create(limit units.Size) (*Writer, error) {
-	if err := os.MkdirAll(string(d), 0o700); err != nil {
-		return nil, err
-	}
-	w := &Writer{limit: limit, blobs: map[event.BlobKind]*Blob{event.Artifacts: {Path: d.Artifacts()}, event.JUnit: {Path: d.JUnit()}}}
-	for path, file := range map[string]**os.File{d.Log(): &w.log, d.Console(): &w.console, d.Events(): &w.events} {
-		var err error
-		if *file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600); err != nil {
-			_ = w.Close()
-			return nil, err
-		}
-	}
-	return w, nil
-}
-
-// Append records one event.
-func (w *Writer) Append(e event.Event) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	switch {
-	case e.Output != nil:
-		return w.appendLog(e, e.Output.Data)
-	case e.Console != nil:
-		_, err := w.console.Write(e.Console.Data)
-		return err
-	case e.Blob != nil || e.Collected != nil:
-		return w.appendBlob(e)
-	case e.StepStarted != nil:
-		return errors.Join(w.appendEvent(e), w.appendLog(e, w.ownLine("==> "+e.StepStarted.Name)))
-	default:
-		return w.appendEvent(e)
-	}
-}
-
-func (w *Writer) appendEvent(e event.Event) error { return json.NewEncoder(w.events).Encode(e) }
-
-// appendLog goes on taking output past the limit, so that the job is never held up.
-func (w *Writer) appendLog(e event.Event, data []byte) error {
-	if w.cut {
-		return nil
-	}
-	fits := data[:min(units.Size(len(data)), w.limit-w.logged)]
-	if len(fits) > 0 {
-		w.logged, w.midLine = w.logged+units.Size(len(fits)), fits[len(fits)-1] != '\n'
-	}
-	if _, err := w.log.Write(fits); err != nil || len(fits) == len(data) {
-		return err
-	}
-	w.cut = true
-	limit := event.Limit{Setting: "limits.log", Message: "the log was cut at " + w.limit.String()}
-	_, err := w.log.Write(w.ownLine(fmt.Sprintf("[firebreak: %s (%s)]", limit.Message, limit.Setting)))
-	return errors.Join(err, w.appendEvent(event.Event{Time: e.Time, Limit: &limit}))
-}
-
-func (w *Writer) ownLine(line string) []byte {
-	if w.midLine {
-		line = "\n" + line
-	}
-	return []byte(line + "\n")
-}
-
-// Close makes the files durable.
-func (w *Writer) Close() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, b := range w.blobs {
-		b.Discard()
-	}
-	var err error
-	for _, f := range []*os.File{w.log, w.console, w.events} {
-		err = errors.Join(err, f.Sync(), f.Close())
-	}
-	return err
-}
+// Path returns the path of one of the record's files.
+func (d Dir) Path(name record.Name) string { return string(d) + "/" + string(name) }
 
 // Report sums up a job from the events of its last attempt. The outcome is the database's.
 func Report(stateDir string, job store.Job) (*report.Report, error) {
@@ -140,9 +59,6 @@ func Report(stateDir string, job store.Job) (*report.Report, error) {
 	return r, nil
 }
 
-// maxEvent is far above the longest, which lists a job's registries.
-const maxEvent = 4 << 20
-
 // read sums up every event but the outcome. A record is whole if it has that, and no line of it is torn.
 func (d Dir) read(steps []string) (r *report.Report, whole bool, err error) {
 	r = report.New(steps)
@@ -154,7 +70,7 @@ func (d Dir) read(steps []string) (r *report.Report, whole bool, err error) {
 	}
 	defer f.Close()
 	lines := bufio.NewScanner(f)
-	lines.Buffer(nil, maxEvent)
+	lines.Buffer(nil, record.MaxLine)
 	torn := false
 	for lines.Scan() {
 		switch e := (event.Event{}); {
