@@ -28,6 +28,18 @@ func ReadAgent(path string) (Agent, error) {
 	return Agent{path, blob}, err
 }
 
+// DigestIn returns the digest of the agent in an initramfs that was made with it. An upgrade may have replaced the program in between.
+func (a Agent) DigestIn(initramfs string) (string, error) {
+	if strings.HasSuffix(initramfs, "-"+a.blob.short()) {
+		return a.blob.Digest, nil
+	}
+	now, err := digestOf(a.path)
+	if err == nil && !strings.HasSuffix(initramfs, "-"+now.short()) {
+		return "", fmt.Errorf("%s changed as a VM was starting; run the job again", a.path)
+	}
+	return now.Digest, err
+}
+
 // Initramfs returns the path of an initramfs that holds the image's boot modules
 // and runs the agent. The agent is no part of the image, so an upgrade of
 // Firebreak needs no new one.

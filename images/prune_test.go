@@ -99,4 +99,10 @@ func TestAgentIsReadOnlyToMakeAnInitramfs(t *testing.T) {
 	must.Do(t, os.Remove(made))
 	second := staticAgent(t, path, "second")
 	must.Equal(t, "filed under what it holds", must.Get(s.Initramfs(base, first)), s.initramfsPath(base, second.blob))
+
+	must.Equal(t, "the agent in the first", must.Get(first.DigestIn(made)), first.blob.Digest)
+	must.Equal(t, "the agent that replaced it", must.Get(first.DigestIn(s.initramfsPath(base, second.blob))), second.blob.Digest)
+	staticAgent(t, path, "third")
+	_, err := first.DigestIn(s.initramfsPath(base, second.blob))
+	must.Fail(t, err, "changed as a VM was starting")
 }

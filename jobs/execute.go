@@ -42,12 +42,19 @@ type Shell func(context.Context, *machine.Machine, guest.Run, event.Outcome)
 // the outcome goes to sink, and a job whose events cannot be recorded is stopped.
 // A context that ends with an event.Stop gives that outcome.
 func Execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source machine.Source, sink event.Sink) event.Outcome {
-	return ExecuteWithShell(ctx, host, spec, source, sink, nil)
+	return afterTeardown(execute(ctx, host, spec, source, sink, nil))
 }
 
 // ExecuteWithShell is Execute for a person at a terminal. shell may be nil.
+// It leaves out the events that only a record needs: usage, and the guest's claims.
 func ExecuteWithShell(ctx context.Context, host *machine.Host, spec jobfile.Spec, source machine.Source, sink event.Sink, shell Shell) event.Outcome {
-	outcome, teardown := execute(ctx, host, spec, source, sink, shell)
+	return afterTeardown(execute(ctx, host, spec, source, sink, &terminal{shell}))
+}
+
+// terminal is where a job runs that has no record.
+type terminal struct{ shell Shell }
+
+func afterTeardown(outcome event.Outcome, teardown teardown) event.Outcome {
 	if err := teardown(); err != nil {
 		return event.Fault(event.CauseSetup, err.Error())
 	}
@@ -55,11 +62,22 @@ func ExecuteWithShell(ctx context.Context, host *machine.Host, spec jobfile.Spec
 }
 
 // teardown removes what is left of a job whose VM has been killed, and whose record is whole.
+// After nil its VMM has been seen to end, and all that was made for it is gone.
 type teardown func() error
 
 func nothingLeft() error { return nil }
 
-func execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source machine.Source, sink event.Sink, shell Shell) (event.Outcome, teardown) {
+// leftBy is the teardown of a job whose set-up failed, and has already removed what it could.
+func leftBy(err error) teardown {
+	if errors.Is(err, machine.ErrNotRemoved) {
+		return func() error { return err }
+	}
+	return nothingLeft
+}
+
+func execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source machine.Source, sink event.Sink, local *terminal) (event.Outcome, teardown) {
+	sink, closeSink := closable(sink)
+	defer closeSink()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	x := &execution{spec: spec, blobLimit: host.Config.Limits.Artifacts, phaseStart: time.Now(), sink: func(e event.Event) error {
@@ -77,24 +95,26 @@ func execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source 
 	source, stopReading := readAhead(ctx, source)
 	defer stopReading()
 	if err := x.prepareAccess(ctx, host); err != nil {
-		return x.failure(ctx, event.CauseSetup, err), nothingLeft
+		return x.failure(ctx, event.CauseSetup, err), leftBy(err)
 	}
 	x.masker = x.access.Credentials.Masker()
 	x.cache.plan(ctx, host, spec, x.access, x.emit)
 	x.sink = x.cache.watch(host.Config.Egress, x.sink)
 	m, err := host.Take(ctx, machine.Shape{Image: r.Image, CPUs: r.CPUs, Memory: r.Memory, Disk: r.Disk, Cache: x.cache.size})
 	if err != nil {
-		return x.failure(ctx, event.CauseSetup, err), nothingLeft
+		return x.failure(ctx, event.CauseSetup, err), leftBy(err)
 	}
 	x.emit(event.Event{Machine: &m.Info})
 	x.endPhase(event.PhaseBoot)
-	x.vm = m
+	if x.vm = m; local == nil {
+		m.Observe(x.masker, x.sink)
+	}
 	x.cache.fill(ctx, m)
 	outcome := x.inVM(ctx, source)
-	if shell != nil && x.failedStep != nil {
+	if local != nil && local.shell != nil && x.failedStep != nil {
 		run := x.command(*x.failedStep)
 		run.Script, run.Argv, run.Shell = "", nil, true
-		shell(ctx, m, run, outcome)
+		local.shell(ctx, m, run, outcome)
 	}
 
 	x.phaseStart = time.Now()
@@ -116,12 +136,7 @@ func execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source 
 		outcome = s.Outcome
 	}
 	outcome.Message = x.masker.String(outcome.Message)
-	return outcome, func() error {
-		if err := m.Destroy(); err != nil {
-			return fmt.Errorf("the VM could not be removed: %w", err)
-		}
-		return nil
-	}
+	return outcome, m.Destroy
 }
 
 // inVM is the part of a job that its time limit covers.

@@ -38,7 +38,8 @@ type agent struct {
 	imageEnv map[string]string
 	tools    *os.File // the root in which Firebreak's own git runs
 	disks    disks
-	cache    *cacheDrive // nil unless one is mounted
+	cache    *cacheDrive   // nil unless one is mounted
+	programs *programWatch // nil until a step asks for one
 }
 
 func serve() error {
@@ -65,7 +66,7 @@ func serve() error {
 	}
 }
 
-func (a *agent) handle(request guest.Request, upload io.Reader, stdout, stderr io.Writer) guest.Result {
+func (a *agent) handle(request guest.Request, upload io.Reader, stdout, stderr io.Writer, report func(guest.Programs)) guest.Result {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if request.Prepare != nil {
@@ -86,6 +87,7 @@ func (a *agent) handle(request guest.Request, upload io.Reader, stdout, stderr i
 	case request.Run != nil && request.Run.Shell:
 		result = resultOf(a.shell(*request.Run, guest.Inputs(upload), stdout, stderr))
 	case request.Run != nil:
+		defer a.reportPrograms(*request.Run, report)()
 		result = resultOf(a.run(*request.Run, stopSignal(request, upload), stdout, stderr))
 	case request.Collect != nil:
 		result = collect(guest.Workspace, request.Collect.Patterns, stopSignal(request, upload), stdout)

@@ -122,6 +122,27 @@ func (g Group) OutOfMemory() bool {
 	return false
 }
 
+// CPUTime returns the processor time that the members have had, a guest's included. On v1 it counts only those that still run.
+func (g Group) CPUTime() (total time.Duration, err error) {
+	if Version() == 2 {
+		var micros int64
+		stat, err := os.ReadFile(filepath.Join(g[0], "cpu.stat"))
+		if err == nil {
+			_, err = fmt.Sscanf(string(stat), "usage_usec %d", &micros)
+		}
+		return time.Duration(micros) * time.Microsecond, err
+	}
+	// Not every host mounts cpuacct with cpu, so this asks each process's own clock, as clock_getcpuclockid names it.
+	err = errors.New("the cgroup has no process")
+	for _, pid := range members(g[0]) {
+		var used unix.Timespec
+		if unix.ClockGettime(^int32(pid)<<3|2, &used) == nil {
+			total, err = total+time.Duration(used.Nano()), nil
+		}
+	}
+	return total, err
+}
+
 // Remove kills every member, waits for them to end, and removes the cgroup. One that is gone counts as removed.
 func (g Group) Remove() error {
 	for _, dir := range g {

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 )
@@ -39,4 +40,19 @@ func TestMemoryLimitIsEnforcedAndReported(t *testing.T) {
 	must.Do(t, gate.Close())
 	must.Fail(t, hog.Wait(), "killed")
 	must.Equal(t, "after", g.OutOfMemory(), true)
+}
+
+func TestCPUTimeIsWhatTheMembersHad(t *testing.T) {
+	g := newGroup(t)
+	spinner := exec.CommandContext(t.Context(), "sh", "-c", "while :; do :; done")
+	must.Do(t, errors.Join(spinner.Start(), g.Add(spinner.Process.Pid)))
+	var used time.Duration
+	must.Eventually(t, "some time", func() bool { used = must.Get(g.CPUTime()); return used > 50*time.Millisecond })
+	must.Do(t, g.Remove())
+	must.Fail(t, spinner.Wait(), "killed")
+	if whole := spinner.ProcessState.UserTime() + spinner.ProcessState.SystemTime(); used > whole+time.Millisecond {
+		t.Errorf("the cgroup had %s, and its one process %s", used, whole)
+	}
+	_, err := g.CPUTime()
+	must.Equal(t, "an error once it is gone", err != nil, true)
 }

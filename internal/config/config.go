@@ -109,7 +109,7 @@ type Limits struct {
 	Artifacts, Image         units.Size
 	Source, Log, Console     units.Size
 	Connections, Names       int
-	NetworkEvents            int
+	NetworkEvents, Processes int
 	DiskRate, NetworkRate    units.Size
 	Upload, UploadPerHost    units.Size
 	DiskOps                  int
@@ -122,9 +122,16 @@ type Limits struct {
 // JUnitLimit bounds a job's JUnit files. It is small, because control parses them.
 const JUnitLimit = 16 * units.MiB
 
+const (
+	// CommandLimit bounds the command line of one of a job's processes, as JSON. processSize adds the rest of an event that has no other.
+	CommandLimit = units.KiB
+	processSize  = CommandLimit + 512
+	maxProcesses = 1_000_000
+)
+
 // RecordSize is the most that one job's log, console, collected files and events can take on the host's disk.
 func (l Limits) RecordSize() units.Size {
-	return l.Log + l.Console + l.Artifacts + JUnitLimit + units.Size(l.NetworkEvents)*units.KiB
+	return l.Log + l.Console + l.Artifacts + JUnitLimit + units.Size(l.NetworkEvents)*units.KiB + units.Size(l.Processes)*processSize
 }
 
 // Default returns the configuration that an empty file gives.
@@ -150,7 +157,7 @@ func Default() *Config {
 			Artifacts: units.GiB, Image: 16 * units.GiB, Snapshots: 4 * units.GiB,
 			Cache: 4 * units.GiB, AllCaches: 32 * units.GiB,
 			Source: 2 * units.GiB, Log: 256 * units.MiB, Console: 4 * units.MiB,
-			Connections: 1024, Names: 4096, NetworkEvents: 100_000,
+			Connections: 1024, Names: 4096, NetworkEvents: 100_000, Processes: 10_000,
 			DiskRate: 500 * units.MiB, DiskOps: 20_000, NetworkRate: 125 * units.MiB,
 			Upload: 8 * units.GiB, UploadPerHost: 4 * units.GiB,
 			FreeDisk: 256 * units.MiB,

@@ -63,6 +63,7 @@ func TestMistakes(t *testing.T) {
 		"egress: {ceiling: [10.0.0.0/8]}":           "by name only",
 		"limits: {delivery: 1GiB}":                  "raise it to 2GiB",
 		"limits: {cache: 1MiB}":                     "at least 32MiB",
+		"limits: {processes: -1}":                   "from 0 to",
 		"limits: {connections: 0}":                  "from 1 to",
 		"jobs: {defaults: {memory: 1MiB}}":          "at least",
 		"jobs: {defaults: {egress: [a.test]}}":      "unknown key",

@@ -115,6 +115,7 @@ func (l *Limits) read(v value) {
 		"connections":           count(&l.Connections),
 		"names":                 count(&l.Names),
 		"network_events":        count(&l.NetworkEvents),
+		"processes":             func(v value) { l.Processes = v.Int(0, maxProcesses) },
 		"disk_rate":             size(&l.DiskRate, units.MiB),
 		"disk_ops":              count(&l.DiskOps),
 		"network_rate":          size(&l.NetworkRate, 64*units.KiB),

@@ -91,7 +91,7 @@ func TestJobThatFillsItsDiskFailsAlone(t *testing.T) {
 	s := newService(t, smallDisk(t, "300M"), `jobs:
   filler: {disk: 128MiB, steps: [{run: x}]}
   neighbour: {disk: 48MiB, egress: {allow: [allowed.test]}, steps: [{run: x}]}
-  huge: {disk: 290MiB, steps: [{run: x}]}`, "artifacts: 1MiB, log: 2MiB, console: 64KiB, network_events: 1000, free_disk: 16MiB")
+  huge: {disk: 290MiB, steps: [{run: x}]}`, "artifacts: 1MiB, log: 2MiB, console: 64KiB, network_events: 1000, processes: 100, free_disk: 16MiB")
 	server, gate := web(t), make(chan struct{})
 	server.Mux.HandleFunc("/gate", func(http.ResponseWriter, *http.Request) { <-gate })
 

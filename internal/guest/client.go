@@ -10,7 +10,12 @@ import (
 )
 
 // Client is the host's end of the link. A call whose context ends closes the link.
-type Client struct{ session *yamux.Session }
+type Client struct {
+	// Programs, if set, gets each frame that claims to be a Programs. It must not keep the bytes.
+	Programs func(frame []byte)
+
+	session *yamux.Session
+}
 
 // Connect greets the agent and waits for its answer. It takes over conn.
 func Connect(ctx context.Context, conn io.ReadWriteCloser) (_ *Client, err error) {
@@ -27,7 +32,7 @@ func Connect(ctx context.Context, conn io.ReadWriteCloser) (_ *Client, err error
 	if err != nil {
 		return nil, err
 	}
-	return &Client{session}, nil
+	return &Client{session: session}, nil
 }
 
 // Close ends the link. The agent then waits for a new one.
@@ -64,7 +69,7 @@ func (c *Client) Steer(ctx context.Context, request Request, inputs <-chan Input
 			}
 		}
 	}()
-	return readReply(stream, stdout, stderr)
+	return readReply(stream, stdout, stderr, c.Programs)
 }
 
 // Send makes a request that has no output. If upload is not nil, it writes what follows the request.
@@ -89,5 +94,5 @@ func (c *Client) call(ctx context.Context, request Request, upload func(io.Write
 	} else if err := errors.Join(w.Flush(), stream.Close()); err != nil {
 		return Result{}, err
 	}
-	return readReply(stream, stdout, stderr)
+	return readReply(stream, stdout, stderr, c.Programs)
 }

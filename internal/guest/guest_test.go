@@ -30,7 +30,7 @@ func connect(t *testing.T, agent func(net.Conn)) *Client {
 func TestUploadOutputAndResult(t *testing.T) {
 	big := strings.Repeat("0123456789", 100_000)
 	c := connect(t, func(conn net.Conn) {
-		_ = Serve(conn, func(r Request, _ io.Reader, stdout, stderr io.Writer) Result {
+		_ = Serve(conn, func(r Request, _ io.Reader, stdout, stderr io.Writer, _ func(Programs)) Result {
 			if r.Files {
 				return Result{Error: "refused without reading"}
 			}
@@ -104,11 +104,11 @@ func TestNoResultIsInvented(t *testing.T) {
 		"an unknown frame": append(frame(9, ""), pass...),
 		"a huge frame":     append(frame(frameStdout, strings.Repeat("x", maxReply+1)), pass...),
 	} {
-		if result, err := readReply(bytes.NewReader(reply), io.Discard, io.Discard); err == nil {
+		if result, err := readReply(bytes.NewReader(reply), io.Discard, io.Discard, nil); err == nil {
 			t.Errorf("%s gave %+v", name, result)
 		}
 	}
-	if _, err := readReply(bytes.NewReader(pass), io.Discard, io.Discard); err != nil {
+	if _, err := readReply(bytes.NewReader(pass), io.Discard, io.Discard, nil); err != nil {
 		t.Error(err)
 	}
 }
@@ -124,7 +124,7 @@ func FuzzGuestMessages(f *testing.F) {
 	f.Add([]byte("\x00\x00\x00\x00\x00\x00\x00\x01\x00\x00\x00\x02hi\x00\x02\x00\x01\x00\x00\x00\x00\x00\x00\x00\x00"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var out bytes.Buffer
-		result, err := readReply(bytes.NewReader(data), &out, &out)
+		result, err := readReply(bytes.NewReader(data), &out, &out, func(frame []byte) { out.Write(frame) })
 		if out.Len() > len(data) || (err == nil && (result.ExitCode < 0 || result.ExitCode > 255)) {
 			t.Fatalf("%d bytes of output and %+v from %q", out.Len(), result, data)
 		}

@@ -2,9 +2,9 @@
 //
 // The link is one byte stream. After a greeting it carries yamux, and the host
 // opens one yamux stream for each request: a request frame, then any upload,
-// answered by output frames and one result frame. A steered request has input
-// frames in place of an upload, for as long as it runs. The guest never asks for
-// anything. The job can replace the agent, so the host trusts none of its bytes.
+// answered by frames of output and of programs, and one result frame. A steered request
+// has input frames in place of an upload, for as long as it runs. The guest never asks
+// for anything. The job can replace the agent, so the host trusts none of its bytes.
 package guest
 
 import (
@@ -111,6 +111,8 @@ type Run struct {
 	// Shell runs a shell that reads the Data of Inputs, in place of Script. With a Window it gets a terminal.
 	Shell  bool    `json:"shell,omitempty"`
 	Window *Window `json:"window,omitempty"`
+	// Programs asks to be told of those that start, up to so many in the life of the VM.
+	Programs uint32 `json:"programs,omitempty"`
 }
 
 // Window is the size of a terminal.
@@ -166,6 +168,7 @@ const (
 	frameStderr
 	frameResult
 	frameInput
+	framePrograms
 )
 
 const (
@@ -186,7 +189,7 @@ func writeFrame(w io.Writer, kind frameKind, payload []byte) error {
 	return err
 }
 
-func writeJSON[T Request | Result | Input](w io.Writer, kind frameKind, message T) error {
+func writeJSON[T Request | Result | Input | Programs](w io.Writer, kind frameKind, message T) error {
 	payload, err := json.Marshal(message)
 	if err != nil {
 		return err
@@ -218,7 +221,7 @@ func (f *frameReader) next() (frameKind, []byte, error) {
 }
 
 // readReply copies output frames until the result. A stream that ends first is an error, never a pass.
-func readReply(r io.Reader, stdout, stderr io.Writer) (Result, error) {
+func readReply(r io.Reader, stdout, stderr io.Writer, programs func([]byte)) (Result, error) {
 	frames := frameReader{r: r, limit: maxReply}
 	for {
 		kind, payload, err := frames.next()
@@ -230,6 +233,10 @@ func readReply(r io.Reader, stdout, stderr io.Writer) (Result, error) {
 			_, err = stdout.Write(payload)
 		case frameStderr:
 			_, err = stderr.Write(payload)
+		case framePrograms:
+			if programs != nil {
+				programs(payload)
+			}
 		case frameResult:
 			result := Result{ExitCode: -1}
 			if err := json.Unmarshal(payload, &result); err != nil || result.ExitCode < 0 || result.ExitCode > 255 {

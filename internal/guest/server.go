@@ -12,7 +12,7 @@ import (
 )
 
 // Handler carries out a request inside the guest.
-type Handler func(request Request, upload io.Reader, stdout, stderr io.Writer) Result
+type Handler func(request Request, upload io.Reader, stdout, stderr io.Writer, report func(Programs)) Result
 
 // Serve is the agent's end of one link. It returns when the link ends.
 func Serve(conn io.ReadWriteCloser, handle Handler) error {
@@ -42,7 +42,11 @@ func answer(stream net.Conn, handle Handler) {
 		return
 	}
 	var mu sync.Mutex
-	result := handle(request, stream, &frameWriter{stream, &mu, frameStdout}, &frameWriter{stream, &mu, frameStderr})
+	result := handle(request, stream, &frameWriter{stream, &mu, frameStdout}, &frameWriter{stream, &mu, frameStderr}, func(p Programs) {
+		mu.Lock()
+		defer mu.Unlock()
+		_ = writeJSON(stream, framePrograms, p)
+	})
 	if !request.Steered {
 		_, _ = io.Copy(io.Discard, stream) // the host reads no result until its upload has been taken
 	}

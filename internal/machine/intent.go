@@ -53,7 +53,7 @@ func claimIntent(firstUID int, id, dir string) (*intent, error) {
 		}
 		in.ID, in.Dir, in.Cgroup, in.uid = id, dir, group, uid
 		if err := in.write(); err != nil {
-			return nil, errors.Join(fmt.Errorf("record the VM: %w", err), in.release())
+			return nil, errors.Join(fmt.Errorf("record the VM: %w", err), notRemoved(in.release()))
 		}
 		return in, nil
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/cgroup"
 	"github.com/firebreak-ci/firebreak/internal/egress"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/guest"
@@ -52,6 +53,7 @@ type Machine struct {
 	scratch rootfs.Scratch
 	network *netns.Namespace
 	vm      *vm.VM
+	group   cgroup.Group
 	link    *guest.Client
 	gateway *egress.Gateway
 	// from is the snapshot that the guest comes from, if any. awake says that the guest runs.
@@ -59,6 +61,9 @@ type Machine struct {
 	awake bool
 	// started tells the pool that the job has got to its first output, or never will.
 	started func()
+	// meter and claims are nil without Observe.
+	meter  *meter
+	claims *claims
 
 	undo       []func() error
 	destroy    sync.Once
@@ -116,6 +121,7 @@ func (h *Host) launch(ctx context.Context, p plan, from *snapshot.Snapshot, into
 	m := &Machine{host: h, env: image.Env, toolsID: p.toolsID, from: from, started: func() {}, Info: event.Machine{
 		ID: id, Backend: string(h.Backend.Name), Version: h.Backend.Version, Emulated: h.Backend.Emulated, Start: event.StartCold,
 		Kernel: image.Kernel.Digest, Image: image.Root.Digest, CPUs: shape.CPUs, MemoryMiB: int64(shape.Memory / units.MiB),
+		Agent: p.agentDigest, Modules: image.Modules.Digest, Tools: p.toolsDigest,
 	}}
 	store, limits := Images(h.Config), h.Config.Limits
 	spec := vm.Spec{
@@ -130,7 +136,7 @@ func (h *Host) launch(ctx context.Context, p plan, from *snapshot.Snapshot, into
 		setUp{StepIntent, func() error {
 			in, err := claimIntent(h.Config.VM.FirstUID, id, dir)
 			if err == nil {
-				spec.UID, m.undo = in.uid, append(m.undo, in.release)
+				spec.UID, m.group, m.undo = in.uid, in.Cgroup, append(m.undo, in.release)
 			}
 			return err
 		}},
@@ -239,27 +245,45 @@ func (m *Machine) Connect(ctx context.Context) error {
 func (m *Machine) CutNetwork() { m.gateway.Cut() }
 
 // Kill ends the VM at once, from any goroutine. Destroy must still follow.
-func (m *Machine) Kill() { _ = m.vm.Destroy() }
+func (m *Machine) Kill() {
+	m.meter.end()
+	_ = m.vm.Destroy()
+}
 
 // Stop kills the VM, and does not wait for the kernel to take it apart. When it returns,
-// nothing more can leave the VM, and its last network event has been emitted. Destroy must still follow.
+// nothing more can leave the VM, and its last event has been emitted. Destroy must still follow.
 func (m *Machine) Stop() {
+	m.meter.end()
 	m.vm.Kill()
 	_ = m.closeGateway()
+	m.meter.wait()
 }
 
 // Console returns what the kernel and the VMM printed, and whether the limit cut it.
 func (m *Machine) Console() (output []byte, cut bool) { return m.vm.Console() }
 
-// Destroy undoes the set-up in reverse, whatever has failed, and is safe to
-// repeat. When it returns, the VM's last network event has been emitted.
+// ErrNotRemoved is in every error after which something of a VM may be left, for a later Sweep.
+var ErrNotRemoved = errors.New("the VM could not be removed")
+
+func notRemoved(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", ErrNotRemoved, err)
+}
+
+// Destroy undoes the set-up in reverse, whatever has failed, and is safe to repeat. When it returns, the VM's last
+// event has been emitted. After nil the VMM has been waited for, and its cgroup, folder and intent are gone.
 func (m *Machine) Destroy() error {
 	m.destroy.Do(func() {
 		m.started()
+		m.meter.end()
 		for _, undo := range slices.Backward(m.undo) {
 			m.destroyErr = errors.Join(m.destroyErr, undo())
 		}
 		m.closeLink()
+		m.meter.wait()
+		m.destroyErr = notRemoved(m.destroyErr)
 	})
 	return m.destroyErr
 }

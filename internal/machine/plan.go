@@ -24,10 +24,11 @@ type Shape struct {
 // plan is a shape with the files that its names stand for at present.
 type plan struct {
 	Shape
-	image     images.Image
-	initramfs string
-	// tools and toolsID are set where the VM has the default image as a second drive.
-	tools, toolsID string
+	image images.Image
+	// agentDigest is that of the program in initramfs.
+	initramfs, agentDigest string
+	// These are set where the VM has the default image as a second drive.
+	tools, toolsID, toolsDigest string
 	// key is the same for two plans only if a VM of one can serve for the other.
 	key snapshot.Key
 }
@@ -37,7 +38,10 @@ func (h *Host) plan(ctx context.Context, shape Shape) (p plan, err error) {
 	if p.image, p.initramfs, err = h.Prepare(ctx, shape.Image); err != nil {
 		return p, err
 	}
-	if p.tools, p.toolsID, err = h.toolsFor(ctx, p.image); err != nil {
+	if p.agentDigest, err = h.agent.DigestIn(p.initramfs); err != nil {
+		return p, err
+	}
+	if err = h.addTools(ctx, &p); err != nil {
 		return p, err
 	}
 	// Stored files are named by their content, and the initramfs has the agent.
@@ -48,16 +52,17 @@ func (h *Host) plan(ctx context.Context, shape Shape) (p plan, err error) {
 	return p, nil
 }
 
-// toolsFor returns the drive that lends git to an image, which may have none. The default image needs no second drive.
-func (h *Host) toolsFor(ctx context.Context, image images.Image) (path, id string, err error) {
-	if image.Name == images.Default {
-		return "", "", nil
+// addTools adds the drive that lends git to an image, which may have none. The default image needs no second drive.
+func (h *Host) addTools(ctx context.Context, p *plan) error {
+	if p.image.Name == images.Default {
+		return nil
 	}
 	store := Images(h.Config)
 	tools, err := store.Ensure(ctx, images.Default, h.Progress)
-	if err != nil || tools.Root == image.Root {
-		return "", "", err
+	if err != nil || tools.Root == p.image.Root {
+		return err
 	}
-	id, err = guest.DiskID(store.Path(tools.Root))
-	return store.Path(tools.Root), id, err
+	p.tools, p.toolsDigest = store.Path(tools.Root), tools.Root.Digest
+	p.toolsID, err = guest.DiskID(p.tools)
+	return err
 }

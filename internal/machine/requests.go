@@ -47,6 +47,8 @@ func (m *Machine) Checkout(ctx context.Context, s Source) error {
 // Run runs one command and passes on its output as it is written.
 func (m *Machine) Run(ctx context.Context, run guest.Run, stdout, stderr io.Writer) (guest.Result, error) {
 	defer m.started()
+	defer m.claims.endStep()
+	run.Programs = m.claims.wanted()
 	result, err := m.link.Run(ctx, run, stdout, stderr)
 	if err == nil && result.Error != "" {
 		return result, &GuestError{result}
@@ -56,6 +58,11 @@ func (m *Machine) Run(ctx context.Context, run guest.Run, stdout, stderr io.Writ
 
 // Steer makes a request that takes inputs while it runs. Whether the guest heeds them is for the caller to check.
 func (m *Machine) Steer(ctx context.Context, request guest.Request, inputs <-chan guest.Input, stdout, stderr io.Writer) (guest.Result, error) {
+	if request.Run != nil {
+		defer m.claims.endStep()
+		run := *request.Run
+		run.Programs, request.Run = m.claims.wanted(), &run
+	}
 	result, err := m.link.Steer(ctx, request, inputs, stdout, stderr)
 	if err == nil && result.Error != "" {
 		return result, &GuestError{result}

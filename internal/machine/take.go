@@ -11,7 +11,7 @@ import (
 )
 
 // Take returns a VM that no job has had, in the quickest way there is: from the pool, from a snapshot, or by booting it.
-// Only the last can fail, since each of the others falls back on the next. After an error nothing is left.
+// Only the last can fail, since each of the others falls back on the next. After an error nothing is left, unless it is an ErrNotRemoved.
 func (h *Host) Take(ctx context.Context, shape Shape) (*Machine, error) {
 	p, err := h.plan(ctx, shape)
 	if err != nil {
@@ -29,7 +29,7 @@ func (h *Host) Take(ctx context.Context, shape Shape) (*Machine, error) {
 	m := pool.claim(ctx, p.key)
 	if m == nil || !m.awake {
 		m, err = h.obtain(ctx, p, m)
-		if errors.Is(err, rootfs.ErrNoRoom) {
+		if errors.Is(err, rootfs.ErrNoRoom) && !errors.Is(err, ErrNotRemoved) {
 			pool.drain()
 			m, err = h.obtain(ctx, p, nil)
 		}
@@ -64,7 +64,7 @@ func (h *Host) obtain(ctx context.Context, p plan, spare *Machine) (*Machine, er
 			return spare, nil
 		}
 	}
-	if ctx.Err() != nil || errors.Is(err, rootfs.ErrNoRoom) {
+	if ctx.Err() != nil || errors.Is(err, rootfs.ErrNoRoom) || errors.Is(err, ErrNotRemoved) {
 		return nil, err
 	} else if !errors.Is(err, errNoSnapshot) {
 		h.warn("a snapshot cannot be restored, so the VM boots, and the snapshot will be made again: " + err.Error())

@@ -1,0 +1,82 @@
+package machine
+
+import (
+	"sync"
+	"time"
+
+	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/mask"
+)
+
+const usageEvery = 10 * time.Second
+
+// Observe has the VM's use of the processor go to sink from now until it is killed, and with
+// it the programs that the guest says it starts during each Run. It asks nothing of the guest yet.
+func (m *Machine) Observe(masker mask.Masker, sink event.Sink) {
+	m.meter = startMeter(m.group.CPUTime, usageEvery, sink)
+	if limit := m.host.Config.Limits.Processes; limit > 0 {
+		m.claims = newClaims(limit, masker, sink)
+		m.link.Programs = m.claims.take
+	}
+}
+
+// meter emits Usage. A nil one does nothing.
+type meter struct {
+	cpuTime func() (time.Duration, error)
+	once    sync.Once
+	last    chan reading
+	done    chan struct{}
+}
+
+// reading is zero if there was nothing to read, as when the VMM has ended by itself.
+type reading struct {
+	at  time.Time
+	cpu time.Duration
+}
+
+func startMeter(cpuTime func() (time.Duration, error), every time.Duration, sink event.Sink) *meter {
+	m := &meter{cpuTime: cpuTime, last: make(chan reading, 1), done: make(chan struct{})}
+	before := m.read()
+	go func() {
+		defer close(m.done)
+		for more := true; more; {
+			var now reading
+			select {
+			case <-time.After(every):
+				now = m.read()
+			case now = <-m.last:
+				more = false
+			}
+			if !now.at.After(before.at) || now.cpu < before.cpu {
+				continue
+			}
+			if !before.at.IsZero() {
+				_ = sink.Emit(event.Event{Usage: &event.Usage{IntervalMS: max(now.at.Sub(before.at).Milliseconds(), 1), CPUMS: (now.cpu - before.cpu).Milliseconds()}})
+			}
+			before = now
+		}
+	}()
+	return m
+}
+
+func (m *meter) read() reading {
+	cpu, err := m.cpuTime()
+	if err != nil {
+		return reading{}
+	}
+	return reading{time.Now(), cpu}
+}
+
+// end takes the last reading, while there is still a VMM to measure. It does not wait for the sink, which must not delay a kill.
+func (m *meter) end() {
+	if m != nil {
+		m.once.Do(func() { m.last <- m.read() })
+	}
+}
+
+// wait returns once the last event has been emitted.
+func (m *meter) wait() {
+	if m != nil {
+		<-m.done
+	}
+}
