@@ -70,6 +70,8 @@ type GitHub struct {
 	AppID             int64
 	PrivateKeyFile    string
 	WebhookSecretFile string
+	// ClientID and ClientSecretFile let people sign in through the App. Without them only tokens do.
+	ClientID, ClientSecretFile string
 	// RequestsPerHour is what Checks may use of each installation's rate limit.
 	RequestsPerHour int
 	// RedeliverEvery is how often GitHub is asked for deliveries that did not arrive.
@@ -143,6 +145,7 @@ func Default() *Config {
 		GitHub:   GitHub{URL: "https://github.com", APIURL: "https://api.github.com", RequestsPerHour: 3600, RedeliverEvery: 5 * time.Minute},
 		Approval: ApproveFirstTime,
 		Audit:    defaultAudit(),
+		Web:      defaultWeb(),
 		// Above the ranges that distributions and systemd hand out to users and containers.
 		VM:     VM{Backend: "auto", Snapshots: true, Spare: 2, FirstUID: 1_900_000_000},
 		Egress: Egress{Resolve: policy.Pins{}, Pool: netip.MustParsePrefix("198.18.0.0/16")},
@@ -196,6 +199,11 @@ func (c *Config) CheckServe() error {
 	need(c.GitHub.AppID == 0, "github.app_id", "the App ID on the App's settings page")
 	need(c.GitHub.PrivateKeyFile == "", "github.private_key_file", "the App's .pem file")
 	need(c.GitHub.WebhookSecretFile == "", "github.webhook_secret_file", "a file that holds the App's webhook secret")
+	if c.GitHub.ClientID != "" || c.GitHub.ClientSecretFile != "" {
+		need(c.GitHub.ClientID == "", "github.client_id", "the Client ID on the App's settings page")
+		need(c.GitHub.ClientSecretFile == "", "github.client_secret_file", "a file that holds a client secret of the App")
+		need(c.PublicURL == "", "public_url", "the address to which GitHub sends people back after they sign in")
+	}
 	return errors.Join(append(errs, c.CheckTLS(), c.Credentials.Check(), c.Egress.CheckFiles())...)
 }
 

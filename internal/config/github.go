@@ -1,7 +1,9 @@
 package config
 
 import (
+	"errors"
 	"net/url"
+	"regexp"
 	"strings"
 )
 
@@ -20,6 +22,16 @@ func hostedName(web *url.URL) string {
 	default:
 		return ""
 	}
+}
+
+var clientID = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9._-]{2,30}$`)
+
+// parseClientID does not quote what it refuses, which may be the secret from the same page.
+func parseClientID(s string) (string, error) {
+	if !clientID.MatchString(s) {
+		return "", errors.New(`write the Client ID from the App's settings page, which starts with "Iv" and is neither the App ID nor the client secret`)
+	}
+	return s, nil
 }
 
 // apiURL returns where the instance at web has its API. Any that GitHub does not run is an Enterprise Server.

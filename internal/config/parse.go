@@ -56,6 +56,8 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 			"app_id":              func(v value) { c.GitHub.AppID = int64(v.Int(1, math.MaxInt)) },
 			"private_key_file":    parsed(&c.GitHub.PrivateKeyFile, file),
 			"webhook_secret_file": parsed(&c.GitHub.WebhookSecretFile, file),
+			"client_id":           parsed(&c.GitHub.ClientID, parseClientID),
+			"client_secret_file":  parsed(&c.GitHub.ClientSecretFile, file),
 			"requests_per_hour":   count(&c.GitHub.RequestsPerHour),
 			"redeliver_every":     func(v value) { c.GitHub.RedeliverEvery = v.Duration() },
 		}),
@@ -79,6 +81,7 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 		}),
 		"limits": c.Limits.read,
 		"audit":  func(v value) { c.Audit.read(v, file) },
+		"web":    c.Web.read,
 	}, yamlfile.Hints{"actions": unsupported + "; remove it", "database": unsupported + "; remove it"})
 	if err := doc.Err(); err != nil {
 		return nil, withoutSecrets(err)

@@ -70,6 +70,17 @@ func (g GitHub) WebhookSecret() ([]byte, error) {
 	return content, nil
 }
 
+// ClientSecret reads the secret with which the App signs people in.
+func (g GitHub) ClientSecret() (string, error) {
+	secret, err := readSecret(g.ClientSecretFile)
+	if err != nil {
+		return "", fmt.Errorf("github.client_secret_file: %w", err)
+	} else if secret == "" || strings.ContainsFunc(secret, unicode.IsControl) {
+		return "", fmt.Errorf("github.client_secret_file: %s must hold one line, a client secret from the App's settings page", g.ClientSecretFile)
+	}
+	return secret, nil
+}
+
 // CheckSecretModes names each secret file that others than its owner can read or change.
 func (c *Config) CheckSecretModes() error {
 	var errs []error
@@ -82,6 +93,7 @@ func (c *Config) CheckSecretModes() error {
 		{c.Egress.ProxyCredentialsFile, 0o077, "600"},
 		{c.GitHub.PrivateKeyFile, 0o077, "600"},
 		{c.GitHub.WebhookSecretFile, 0o077, "600"},
+		{c.GitHub.ClientSecretFile, 0o077, "600"},
 		// Servers commonly share this one through a group.
 		{c.TLS.KeyFile, 0o037, "640"},
 	}

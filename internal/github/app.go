@@ -63,6 +63,8 @@ type purpose int
 const (
 	readSource purpose = iota
 	callAPI
+	// listRepositories may be for a whole installation, as it reads metadata alone.
+	listRepositories
 )
 
 type tokenKey struct {
@@ -103,6 +105,7 @@ func (a *App) Forget(r Repository) {
 	defer a.mu.Unlock()
 	delete(a.tokens, tokenKey{r.Installation, r.ID, readSource})
 	delete(a.tokens, tokenKey{r.Installation, r.ID, callAPI})
+	delete(a.tokens, tokenKey{r.Installation, r.ID, listRepositories})
 }
 
 func (a *App) token(ctx context.Context, r Repository, p purpose) (string, error) {
@@ -113,16 +116,23 @@ func (a *App) token(ctx context.Context, r Repository, p purpose) (string, error
 	if time.Until(token.GetExpiresAt().Time) > tokenMargin {
 		return token.GetToken(), nil
 	}
-	permissions := &gh.InstallationPermissions{Contents: new("read")}
-	if p == callAPI {
-		permissions = &gh.InstallationPermissions{Checks: new("write"), PullRequests: new("read"), Metadata: new("read")}
+	options := gh.InstallationTokenOptions{RepositoryIDs: []int64{r.ID}}
+	switch p {
+	case readSource:
+		options.Permissions = &gh.InstallationPermissions{Contents: new("read")}
+	case callAPI:
+		options.Permissions = &gh.InstallationPermissions{Checks: new("write"), PullRequests: new("read"), Metadata: new("read")}
+	case listRepositories:
+		options.Permissions = &gh.InstallationPermissions{Metadata: new("read")}
+		if r.ID == everyRepository {
+			options.RepositoryIDs = nil
+		}
 	}
 	client, err := a.asApp()
 	if err != nil {
 		return "", err
 	}
-	request, err := client.NewRequest(http.MethodPost, fmt.Sprintf("app/installations/%d/access_tokens", r.Installation),
-		gh.InstallationTokenOptions{RepositoryIDs: []int64{r.ID}, Permissions: permissions})
+	request, err := client.NewRequest(http.MethodPost, fmt.Sprintf("app/installations/%d/access_tokens", r.Installation), options)
 	if err != nil {
 		return "", err
 	}
@@ -158,7 +168,11 @@ func (a *App) asApp() (*gh.Client, error) {
 
 // client is made anew for each call, because go-github's remembers a rate limit for up to an hour too long.
 func (a *App) client(credential string, installation int64) *gh.Client {
-	client := gh.NewClient(&http.Client{Transport: bearer{a.http, a.api, credential, a.Holds, installation}})
+	return a.clientOver(bearer{a.http, a.api, credential, a.Holds, installation})
+}
+
+func (a *App) clientOver(transport http.RoundTripper) *gh.Client {
+	client := gh.NewClient(&http.Client{Transport: transport})
 	client.BaseURL, client.UserAgent = a.api, "firebreak"
 	return client
 }

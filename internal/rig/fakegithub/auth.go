@@ -41,7 +41,14 @@ func bearer(r *http.Request) string {
 type grant struct {
 	RepositoryIDs []int64           `json:"repository_ids"`
 	Permissions   map[string]string `json:"permissions"`
+	installation  int64
 }
+
+func (g grant) covers(r *Repository) bool {
+	return r.Installation == g.installation && (len(g.RepositoryIDs) == 0 || slices.Contains(g.RepositoryIDs, r.ID))
+}
+
+func (r *Repository) installed() bool { return r.access == Installed }
 
 // Tokens returns every token that has been issued.
 func (s *Server) Tokens() []string {
@@ -76,19 +83,17 @@ func (s *Server) createToken(r *http.Request, body []byte) (int, json.RawMessage
 		return 0, nil, err
 	}
 	var g grant
-	if err := json.Unmarshal(body, &g); err != nil || len(g.RepositoryIDs) != 1 || len(g.Permissions) == 0 {
-		return 0, nil, fmt.Errorf("the token is not narrowed to one repository and named permissions: %s", body)
+	err := json.Unmarshal(body, &g)
+	onlyLists := len(g.RepositoryIDs) == 0 && maps.Equal(g.Permissions, map[string]string{"metadata": "read"})
+	if err != nil || (len(g.RepositoryIDs) != 1 && !onlyLists) || len(g.Permissions) == 0 {
+		return 0, nil, fmt.Errorf("the token is not narrowed to one repository and named permissions, nor to metadata: %s", body)
 	}
-	var repo *Repository
-	for _, known := range s.repos {
-		if known.ID == g.RepositoryIDs[0] && strconv.FormatInt(known.Installation, 10) == r.PathValue("installation_id") {
-			repo = known
-		}
-	}
-	if repo == nil {
+	g.installation, _ = strconv.ParseInt(r.PathValue("installation_id"), 10, 64)
+	covered := s.repositories(g.covers)
+	if len(covered) == 0 {
 		return 0, nil, refusal{http.StatusNotFound, "no such repository in this installation"}
-	} else if repo.access != Installed {
-		return 0, nil, withdrawn{refusal{int(repo.access), "the App has lost its access"}}
+	} else if !slices.ContainsFunc(covered, (*Repository).installed) {
+		return 0, nil, withdrawn{refusal{int(covered[0].access), "the App has lost its access"}}
 	}
 	for name, level := range g.Permissions {
 		if installed[name] != level && (level != "read" || installed[name] == "") {

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -25,6 +26,8 @@ type Repository struct {
 	access Access
 	pulls  map[int]PullRequest
 	people map[string]collaborator
+	// visibility is read with the server's lock and without.
+	visibility atomic.Pointer[Visibility]
 }
 
 // Files maps paths to contents. The prefixes below make other kinds of entry.
@@ -38,15 +41,16 @@ const (
 	Submodule = "\x00160000 "
 )
 
-// AddRepository makes an empty repository on which the App is installed.
+// AddRepository makes an empty public repository on which the App is installed.
 func (s *Server) AddRepository(fullName string) (*Repository, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r := &Repository{
 		ID: 5_000_000_000 + int64(len(s.repos)), FullName: fullName, dir: filepath.Join(s.dir, fullName+".git"),
 		Installation: InstallationID, server: s, pulls: map[int]PullRequest{},
-		people: map[string]collaborator{Maintainer.Login: {"admin", Maintainer}, Stranger.Login: {"read", Stranger}},
+		people: map[string]collaborator{Maintainer.Login: {"admin", Maintainer}, Stranger.Login: {"none", Stranger}},
 	}
+	r.SetVisibility(Public)
 	s.repos[fullName] = r
 	if err := os.MkdirAll(r.dir, 0o700); err != nil {
 		return nil, err

@@ -23,6 +23,7 @@ type Manifest struct {
 		Active bool   `json:"active"`
 	} `json:"hook_attributes"`
 	RedirectURL string            `json:"redirect_url"`
+	Callbacks   []string          `json:"callback_urls"`
 	Public      bool              `json:"public"`
 	Permissions map[string]string `json:"default_permissions"`
 	Events      []string          `json:"default_events"`
@@ -107,6 +108,7 @@ func (s *Server) convertManifest(r *http.Request, _ []byte) (int, json.RawMessag
 	}
 	s.registrations[i].code = ""
 	m := s.registrations[i].Manifest
+	s.oauth.callbacks = m.Callbacks
 	key, err := os.ReadFile(s.KeyFile())
 	owner := fmt.Sprintf(`{"id":1,"node_id":"U","login":%s,"type":"User","site_admin":false,"gravatar_id":""`, encode(m.Owner))
 	for _, link := range []string{"", "avatar_", "events_", "followers_", "following_", "gists_", "html_", "organizations_", "received_events_", "repos_", "starred_", "subscriptions_"} {
@@ -114,7 +116,7 @@ func (s *Server) convertManifest(r *http.Request, _ []byte) (int, json.RawMessag
 	}
 	return http.StatusCreated, fmt.Appendf(nil, `{"id":%d,"node_id":"A","slug":"firebreak","name":%s,"description":%s,"owner":%s},
 		"external_url":%s,"html_url":%q,"created_at":"2026-01-01T00:00:00Z","updated_at":"2026-01-01T00:00:00Z","permissions":%s,"events":%s,
-		"client_id":"Iv1.0","client_secret":"a client secret for tests","webhook_secret":%q,"pem":%s}`,
+		"client_id":%q,"client_secret":%q,"webhook_secret":%q,"pem":%s}`,
 		AppID, encode(m.Name), encode(m.Description), owner, encode(m.URL), s.URL+"/apps/firebreak",
-		encode(m.Permissions), encode(m.Events), WebhookSecret, encode(string(key))), err
+		encode(m.Permissions), encode(m.Events), ClientID, ClientSecret, WebhookSecret, encode(string(key))), err
 }

@@ -20,12 +20,14 @@ func renderUser(u User) json.RawMessage {
 	return fmt.Appendf(nil, `{"id":%d,"login":%s%s}`, u.ID, encode(u.Login), links("users/"+u.Login, 13))
 }
 
-func renderRepository(id int64, fullName string) json.RawMessage {
-	return fmt.Appendf(nil, `{"id":%d,"full_name":%s,"default_branch":%q,"owner":%s,"custom_properties":{"teams":["a","b"]}%s}`,
-		id, encode(fullName), DefaultBranch, renderUser(User{2, "owner"}), links("repos/"+fullName, 76))
+func renderRepository(id int64, fullName string, visibility Visibility) json.RawMessage {
+	return fmt.Appendf(nil, `{"id":%d,"full_name":%s,"private":%t,"visibility":%q,"default_branch":%q,"owner":%s,"custom_properties":{"teams":["a","b"]}%s}`,
+		id, encode(fullName), visibility != Public, visibility, DefaultBranch, renderUser(User{2, "owner"}), links("repos/"+fullName, 76))
 }
 
-func (r *Repository) render() json.RawMessage { return renderRepository(r.ID, r.FullName) }
+func (r *Repository) render() json.RawMessage {
+	return renderRepository(r.ID, r.FullName, r.Visibility())
+}
 
 // event wraps the fields of one event.
 func (r *Repository) event(sender User, format string, args ...any) []byte {

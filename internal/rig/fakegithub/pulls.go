@@ -62,7 +62,8 @@ func (r *Repository) Update(pr PullRequest) PullRequest {
 	return pr
 }
 
-// Grant gives an account a permission: admin, write, read or none. It takes the login from whoever had it.
+// Grant gives an account a permission: admin, write, triage, read or none. It takes the login from whoever had it.
+// Stranger starts with none, and like everyone can read a public repository all the same.
 func (r *Repository) Grant(u User, permission string) {
 	r.server.mu.Lock()
 	defer r.server.mu.Unlock()
@@ -80,6 +81,9 @@ func (s *Server) getPermission(r *http.Request, _ []byte) (int, json.RawMessage,
 		return 0, nil, err
 	}
 	if c, ok := repo.people[r.PathValue("username")]; ok {
+		if c.Permission == "triage" || (c.Permission == "none" && repo.Visibility() == Public) {
+			c.Permission = "read"
+		}
 		return http.StatusOK, s.spec.complete(r, encode(c)), nil
 	}
 	return http.StatusNotFound, message("no such user"), nil
@@ -103,7 +107,7 @@ func (s *Server) getPull(r *http.Request, _ []byte) (int, json.RawMessage, error
 
 // renderPull claims that every author owns the repository. Nothing may rest on that field.
 func (r *Repository) renderPull(pr PullRequest) json.RawMessage {
-	head := map[Head]json.RawMessage{Fork: renderRepository(42, "contributor/fork"), SameRepository: r.render(), DeletedFork: json.RawMessage("null")}[pr.Head]
+	head := map[Head]json.RawMessage{Fork: renderRepository(42, "contributor/fork", r.Visibility()), SameRepository: r.render(), DeletedFork: json.RawMessage("null")}[pr.Head]
 	state := "open"
 	if pr.Closed {
 		state = "closed"

@@ -74,6 +74,7 @@ type Server struct {
 	uploaders  []uploader
 
 	registrations []registration
+	oauth         oauth
 }
 
 var sharedKey = sync.OnceValues(func() (*rsa.PrivateKey, error) { return rsa.GenerateKey(rand.Reader, 2048) })
@@ -81,7 +82,7 @@ var sharedKey = sync.OnceValues(func() (*rsa.PrivateKey, error) { return rsa.Gen
 // Start keeps its repositories and the App's secrets in dir. If the variable
 // FIREBREAK_OPENAPI names GitHub's API description, all API traffic is checked against that.
 func Start(dir string) (*Server, error) {
-	s := &Server{dir: dir, clock: time.Now().UTC().Truncate(time.Second), repos: map[string]*Repository{}, tokens: map[string]grant{}}
+	s := &Server{dir: dir, clock: time.Now().UTC().Truncate(time.Second), repos: map[string]*Repository{}, tokens: map[string]grant{}, oauth: newOAuth()}
 	var err error
 	if s.key, err = sharedKey(); err != nil {
 		return nil, err
@@ -90,7 +91,8 @@ func Start(dir string) (*Server, error) {
 		return nil, fmt.Errorf("FIREBREAK_OPENAPI: %w", err)
 	}
 	key := pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(s.key)})
-	err = errors.Join(os.WriteFile(s.KeyFile(), key, 0o600), os.WriteFile(filepath.Join(dir, "webhook-secret"), []byte(WebhookSecret+"\n"), 0o600))
+	err = errors.Join(os.WriteFile(s.KeyFile(), key, 0o600), os.WriteFile(filepath.Join(dir, "webhook-secret"), []byte(WebhookSecret+"\n"), 0o600),
+		os.WriteFile(filepath.Join(dir, "client-secret"), []byte(ClientSecret+"\n"), 0o600))
 	if err != nil {
 		return nil, err
 	}
@@ -99,6 +101,8 @@ func Start(dir string) (*Server, error) {
 	mux.HandleFunc("POST /{owner}/{repo}/git-upload-pack", s.serveGit)
 	mux.HandleFunc("POST /settings/apps/new", s.registerApp)
 	mux.HandleFunc("POST /organizations/{org}/settings/apps/new", s.registerApp)
+	mux.HandleFunc("GET /login/oauth/authorize", s.askConsent)
+	mux.HandleFunc("POST /login/oauth/access_token", s.exchangeCode)
 	api := http.NewServeMux()
 	api.Handle("POST /app-manifests/{code}/conversions", s.api(s.convertManifest))
 	for pattern, handle := range map[string]apiHandler{
@@ -111,6 +115,11 @@ func Start(dir string) (*Server, error) {
 		"GET /repos/{owner}/{repo}/pulls/{pull_number}":                 s.getPull,
 		"GET /repos/{owner}/{repo}/collaborators/{username}/permission": s.getPermission,
 		"POST /app/hook/deliveries/{delivery_id}/attempts":              s.redeliver,
+		"GET /installation/repositories":                                s.listInstalled,
+		"GET /user":                                                     s.getUser,
+		"GET /user/installations":                                       s.listUserInstallations,
+		"GET /user/installations/{installation_id}/repositories":        s.listUserRepositories,
+		"DELETE /applications/{client_id}/token":                        s.revokeUserToken,
 	} {
 		api.Handle(pattern, s.api(handle))
 	}

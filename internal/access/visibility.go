@@ -1,0 +1,158 @@
+package access
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/firebreak-ci/firebreak/internal/github"
+	"github.com/firebreak-ci/firebreak/internal/store"
+)
+
+// visibilityBudget returns how often a minute visitors can have an installation asked what is public: a quarter of
+// what Checks may use. With the default, that leaves planning 500 of the 5,000 that GitHub allows an hour.
+func visibilityBudget(checksPerHour int) int { return max(checksPerHour/4/60, 3) }
+
+var errBudget = errors.New("visitors have used up their share of the rate limit; raise github.requests_per_hour if GitHub allows this installation more")
+
+// visibility is what GitHub has said lately of which repositories are public.
+type visibility struct {
+	perMinute int
+
+	mu            sync.Mutex
+	installations map[int64]*installation
+}
+
+type installation struct {
+	// turn is held while GitHub is asked, and guards the fields down to mu.
+	turn chan struct{}
+	// budget is for all requests. Those about one repository come out of singles too, so that enough is left for the whole list.
+	budget, singles *rate.Limiter
+	// pages is how long the whole list was, and listed is when it was last asked for.
+	pages          int
+	listed, warned time.Time
+
+	mu       sync.Mutex
+	verdicts map[int64]verdict
+}
+
+type verdict struct {
+	public bool
+	until  time.Time
+}
+
+func (v *visibility) of(id int64) *installation {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.installations == nil {
+		v.installations = map[int64]*installation{}
+	}
+	if v.installations[id] == nil {
+		perMinute := func(n int) *rate.Limiter { return rate.NewLimiter(rate.Limit(n)/60, n) }
+		v.installations[id] = &installation{turn: make(chan struct{}, 1), budget: perMinute(v.perMinute), singles: perMinute(v.perMinute / 3), verdicts: map[int64]verdict{}}
+	}
+	return v.installations[id]
+}
+
+// sort returns the repositories that are known to be public, and those of which nothing is known.
+func (in *installation) sort(repositories []store.KnownRepository, now time.Time) (public []int64, unknown []store.KnownRepository) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for _, r := range repositories {
+		if v := in.verdicts[r.ID]; !now.Before(v.until) {
+			unknown = append(unknown, r)
+		} else if v.public {
+			public = append(public, r.ID)
+		}
+	}
+	return public, unknown
+}
+
+func (in *installation) note(id int64, v verdict) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.verdicts[id] = v
+}
+
+// publicNow returns those of one installation's repositories that are public. One that GitHub could not be asked about is not.
+func (g *Gate) publicNow(ctx context.Context, id int64, repositories []store.KnownRepository) ([]int64, error) {
+	in := g.visibility.of(id)
+	if public, unknown := in.sort(repositories, g.Now()); len(unknown) == 0 {
+		return public, nil
+	}
+	select {
+	case in.turn <- struct{}{}:
+		defer func() { <-in.turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), askTimeout)
+	defer cancel()
+	now := g.Now()
+	_, unknown := in.sort(repositories, now)
+	var err error
+	if len(unknown) > 0 && now.Sub(in.listed) >= fresh && !in.singles.AllowN(now, len(unknown)) {
+		err = g.askAll(ctx, id, in, now)
+		_, unknown = in.sort(repositories, now)
+	}
+	for _, r := range unknown {
+		if err == nil {
+			err = g.askOne(ctx, in, r, now)
+		}
+		if err != nil {
+			in.note(r.ID, verdict{until: g.Now().Add(retryAfter)})
+		}
+	}
+	if err != nil && now.Sub(in.warned) >= fresh {
+		in.warned = now
+		g.log.WithError(err).WithField("installation", id).Warn("public jobs need a sign-in until GitHub says that their repositories are still public")
+	}
+	public, _ := in.sort(repositories, now)
+	return public, nil
+}
+
+func (g *Gate) askOne(ctx context.Context, in *installation, r store.KnownRepository, now time.Time) error {
+	if !in.budget.AllowN(now, 1) {
+		return errBudget
+	}
+	public, err := g.app.IsPublic(ctx, github.Repository{Installation: r.Installation, ID: r.ID, FullName: r.FullName})
+	if err != nil && !errors.Is(err, github.ErrNoAccess) {
+		return err
+	}
+	in.note(r.ID, verdict{public, now.Add(fresh)})
+	return nil
+}
+
+// askAll reads an installation's whole list, unless that is longer than the budget allows.
+func (g *Gate) askAll(ctx context.Context, id int64, in *installation, now time.Time) error {
+	known, err := g.db.KnownRepositories(ctx)
+	if err != nil {
+		return err
+	}
+	in.listed = now
+	public := map[int64]bool{}
+	for number := 1; number <= max(in.pages, 1); number++ {
+		if float64(in.pages-number+1) > in.budget.TokensAt(now) || !in.budget.AllowN(now, 1) {
+			return nil
+		}
+		page, err := g.app.Installed(ctx, id, number)
+		if errors.Is(err, github.ErrNoAccess) {
+			break
+		} else if err != nil {
+			return err
+		}
+		in.pages = (page.Total + github.PageSize - 1) / github.PageSize
+		for _, r := range page.Repositories {
+			public[r.ID] = r.Public()
+		}
+	}
+	for _, r := range known {
+		if r.Installation == id {
+			in.note(r.ID, verdict{public[r.ID], now.Add(fresh)})
+		}
+	}
+	return nil
+}
