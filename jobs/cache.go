@@ -148,7 +148,7 @@ func (c *jobCache) restore(ctx context.Context) bool {
 	if c.start.State, c.start.Reason = c.scope.Judge(stored, c.entry.Layout, c.entry.Credentials); c.start.State != event.CacheHit {
 		return false
 	}
-	c.from, c.start.Bytes, c.start.Commit = &stored, int64(stored.Bytes), stored.Commit
+	c.from, c.start.Bytes, c.start.Commit, c.start.Generation = &stored, int64(stored.Bytes), stored.Commit, stored.Generation()
 	c.store.Touch(stored.Key)
 	if err := c.drive.Fill(file); err != nil {
 		c.start = event.Cache{State: event.CacheOff, Reason: "the stored one cannot be copied: " + err.Error() + c.drop(ctx)}
@@ -254,7 +254,7 @@ func (c *jobCache) save(ctx context.Context, outcome event.Outcome) {
 		c.say(event.CacheNotSaved, firstLine(err))
 		return
 	}
-	saved := event.Cache{State: event.CacheSaved, Bytes: int64(e.Bytes), Commit: e.Commit}
+	saved := event.Cache{State: event.CacheSaved, Bytes: int64(e.Bytes), Commit: e.Commit, Generation: e.Generation()}
 	if e.Private() && e.RepositoryID != 0 {
 		saved.Reason = "forks will not get it, since it was filled with credentials or from a private network"
 	}

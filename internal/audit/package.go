@@ -108,11 +108,11 @@ func packageKey(u PackageUse) string {
 	return packageKeys + u.Preset + separator + e.nameKey(u.Name) + separator + e.versionKey(u.Version) + separator + u.Name + separator + u.Version
 }
 
-// packageTerms are the start of its key, and the scope or the host that its name starts with.
-func packageTerms(u PackageUse) []string {
-	e, start := ecosystemOf(preset.Kind(u.Preset)), packageKeys+u.Preset+separator
-	name := e.nameKey(u.Name)
-	terms := []string{allowedTerms + start + name + separator + e.versionKey(u.Version) + separator}
+// packageTerms are its key without the spelling, and the scope or the host that its name starts with.
+func packageTerms(key string, u PackageUse) []string {
+	terms := []string{allowedTerms + strings.TrimSuffix(key, u.Name+separator+u.Version)}
+	start := packageKeys + u.Preset + separator
+	name, _, _ := strings.Cut(key[len(start):], separator)
 	if first, _, nested := strings.Cut(name, "/"); nested {
 		terms = append(terms, allowedTerms+broad+start+first+"/")
 	}
@@ -131,7 +131,7 @@ func (p PackageSpec) spans() (keys, terms anyOf) {
 		switch name := e.nameKey(stem); {
 		case wild && e.byLastPart:
 			found = anyOf{starting(start)}
-		case wild && strings.IndexByte(name, '/') == len(name)-1 && p.Version == "":
+		case wild && name != "" && strings.IndexByte(name, '/') == len(name)-1 && p.Version == "":
 			keys, terms = append(keys, starting(start+name)), append(terms, exactly(allowedTerms+broad+start+name))
 		case wild:
 			found = anyOf{starting(start + name)}

@@ -72,6 +72,8 @@ type HostUse struct {
 	Seen []Sighting `json:"seen"`
 	// Ports has the first 16.
 	Ports []uint16 `json:"ports,omitempty"`
+	// Reached says that a connection or a request to the name was allowed, and not just a lookup.
+	Reached bool `json:"reached,omitempty"`
 	// Allowed and Denied count verdicts on lookups, connections, requests and packets. Reasons are those of the denials.
 	Allowed   int64          `json:"allowed"`
 	Denied    int64          `json:"denied"`
@@ -156,10 +158,11 @@ type Exposure struct {
 type Exposed struct {
 	Attempt
 	// Seq and Time are those of the event from which on it had it.
-	Seq      int64          `json:"seq"`
-	Time     time.Time      `json:"time"`
-	Packages []PackageUse   `json:"packages,omitempty"`
-	Cache    *CacheRestored `json:"cache,omitempty"`
+	Seq          int64          `json:"seq"`
+	Time         time.Time      `json:"time"`
+	Packages     []PackageUse   `json:"packages,omitempty"`
+	MorePackages bool           `json:"more_packages,omitempty"`
+	Cache        *CacheRestored `json:"cache,omitempty"`
 	// After is absent if the record can no longer be read, which the coverage then says.
 	After *Aftermath `json:"after,omitempty"`
 }
@@ -179,11 +182,13 @@ type CacheRestored struct {
 	Hops      int `json:"hops"`
 	// Inferred says that some record on the way names no generation, and was linked by repository, job name and commit.
 	Inferred bool `json:"inferred,omitempty"`
+	// Doubtful says that what was fetched only may be the package.
+	Doubtful bool `json:"doubtful,omitempty"`
 }
 
 // Aftermath is what a job did once it had the package.
 type Aftermath struct {
-	// Hosts has those with denials or the most bytes sent first. MoreHosts counts those left out.
+	// Hosts has those that were sent the most first. MoreHosts counts those left out.
 	Hosts     []HostUse `json:"hosts"`
 	MoreHosts int       `json:"more_hosts,omitempty"`
 	// BytesUp includes all of each connection that was open at that moment, unless the host saw its requests one by one.

@@ -51,10 +51,6 @@ func (s span) under(prefix string) span { return span{prefix + s.lo, prefix + s.
 // anyOf is true of a record that has a term in any of its spans.
 type anyOf []span
 
-func (a anyOf) has(key string) bool {
-	return slices.ContainsFunc(a, func(s span) bool { return s.has(key) })
-}
-
 // set has a bit for each record, by the index of its seal in the ledger.
 type set []uint64
 
@@ -95,6 +91,15 @@ func (s set) without(other set) set {
 		rest[i] &^= other[i]
 	}
 	return rest
+}
+
+// below returns the records with lower ids.
+func (s set) below(id int64) set {
+	block := id / blockBits
+	if block >= int64(len(s)) {
+		return s
+	}
+	return append(s[:block:block], s[block]&(1<<(id%blockBits)-1))
 }
 
 func (s set) count() (n int) {

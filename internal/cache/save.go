@@ -29,7 +29,7 @@ func (s Store) Save(ctx context.Context, e Entry, drive Drive) (Entry, error) {
 	} else if e.Bytes > s.Limit {
 		return e, fmt.Errorf("it takes %s, and all caches together may take %s (limits.all_caches)", e.Bytes, s.Limit)
 	}
-	e.Saved, e.drive = time.Now().UTC(), e.ID()+"."+strings.ToLower(rand.Text()[:10])+".img"
+	e.Saved, e.drive = time.Now().UTC(), e.ID()+"."+strings.ToLower(rand.Text()[:10])+driveSuffix
 	return e, s.change(ctx, func(entries []Entry) error {
 		// A time in the future is from a clock that was wrong, and must not hold the cache back until then.
 		if slices.ContainsFunc(entries, func(old Entry) bool {

@@ -27,6 +27,7 @@ import (
 const (
 	format       = 1
 	recordSuffix = ".json"
+	driveSuffix  = ".img"
 	lockName     = "lock"
 )
 
@@ -56,6 +57,9 @@ type Entry struct {
 
 	drive string
 }
+
+// Generation names the stored drive. No other save has the same.
+func (e Entry) Generation() string { return strings.TrimSuffix(e.drive, driveSuffix) }
 
 // record is an Entry as it is stored. Its time of use is that of the file.
 type record struct {

@@ -25,6 +25,7 @@ func auditCommand() *cobra.Command {
 	v := &auditView{configFile: addConfigFlag(cmd, configUsage)}
 	cmd.PersistentFlags().BoolVar(&v.asJSON, "json", false, "print JSON")
 	cmd.AddCommand(v.checkpointCommand())
+	cmd.AddCommand(v.searchCommand(), v.exposureCommand(), v.findingsCommand(), v.reindexCommand())
 	return cmd
 }
 

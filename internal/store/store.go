@@ -65,6 +65,12 @@ func Create(ctx context.Context, dir string) (*Store, error) {
 	return open(ctx, dir, true)
 }
 
+// Exists reports whether a daemon has made a database in dir, or may have.
+func Exists(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, fileName))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
 // Open opens the database that a daemon has made in dir.
 func Open(ctx context.Context, dir string) (*Store, error) {
 	f, err := os.OpenFile(filepath.Join(dir, fileName), os.O_RDWR, 0)

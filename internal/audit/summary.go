@@ -1,0 +1,177 @@
+package audit
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/record"
+)
+
+// header is what the index keeps of a record, beside its hosts, packages and findings.
+type header struct {
+	Attempt
+	// Anonymous says that nothing tells whose record it is.
+	Anonymous bool        `json:"anonymous,omitempty"`
+	Denials   int64       `json:"denials,omitempty"`
+	BytesUp   int64       `json:"bytes_up,omitempty"`
+	Gaps      []GapReason `json:"gaps,omitempty"`
+	Detail    string      `json:"detail,omitempty"`
+	Restored  *cacheUse   `json:"restored,omitempty"`
+	Saved     *cacheUse   `json:"saved,omitempty"`
+}
+
+// cacheUse is a restoring or a saving. Records from before generations were named have only the commit.
+type cacheUse struct {
+	Generation string    `json:"generation,omitempty"`
+	Commit     string    `json:"commit,omitempty"`
+	Bytes      int64     `json:"bytes,omitempty"`
+	Seq        int64     `json:"seq"`
+	Time       time.Time `json:"time"`
+}
+
+func (a Attempt) ref() Ref { return Ref{a.Job, a.Attempt} }
+
+func attemptOf(j event.Job) Attempt {
+	return Attempt{
+		Job: j.ID, Attempt: j.Attempt, Name: j.Name, Repository: j.Repository, RepositoryID: j.RepositoryID, Commit: j.Commit,
+		PullRequest: j.PullRequest, Branch: j.Branch, Author: j.Author, Trust: j.Trust, Began: j.Created, Ended: j.Created,
+	}
+}
+
+// unusable are the reasons for which nothing in a record is an answer.
+var unusable = []GapReason{GapMismatch, GapUnreadable, GapNotRead}
+
+// summary is a record, reduced to what questions are about.
+type summary struct {
+	header
+	// hosts and packages are by key.
+	hosts    map[string]HostUse
+	packages map[string]PackageUse
+	// findings lacks the first-seen hosts, which are among those reached.
+	findings []Finding
+	reached  []Finding
+}
+
+// blank returns the summary of a record that cannot be used.
+func blank(h header, reason GapReason, detail string) *summary {
+	return &summary{header: header{Attempt: h.Attempt, Anonymous: h.Anonymous, Gaps: []GapReason{reason}, Detail: detail}}
+}
+
+// terms returns all that is true of the record. Some come more than once.
+func (s *summary) terms() []string {
+	terms := []string{everyRecord}
+	for _, reason := range s.Gaps {
+		terms = append(terms, gapTerms+string(reason))
+	}
+	if s.Anonymous {
+		return append(terms, anonymous)
+	}
+	repository, author := fmt.Sprint(repositoryIDs, s.RepositoryID), fmt.Sprint(authorIDs, s.Author.ID)
+	terms = append(terms, commitTerms+strings.ToLower(s.Commit), conclusionTerms+string(s.Conclusion),
+		repository, repositoryNames+strings.ToLower(s.Repository)+separator+repository,
+		author, authorNames+strings.ToLower(s.Author.Login)+separator+author)
+	if s.Denials > 0 {
+		terms = append(terms, deniedTerms)
+	}
+	for key, u := range s.hosts {
+		for _, key := range append(broadHostKeys(u.Host), key) {
+			if u.Allowed > 0 {
+				terms = append(terms, allowedTerms, allowedTerms+key)
+			}
+			if u.Denied > 0 {
+				terms = append(terms, deniedTerms+key)
+			}
+		}
+	}
+	for key, u := range s.packages {
+		terms = append(terms, packageTerms(key, u)...)
+	}
+	for _, f := range s.findings {
+		terms = append(terms, findingTerms+string(f.Kind))
+	}
+	return terms
+}
+
+// summariser makes a summary of the lines that it is given.
+type summariser struct {
+	summary
+	traffic *traffic
+	watch   *watch
+}
+
+func newSummariser(a Attempt, budget config.Findings) *summariser {
+	return &summariser{summary: summary{header: header{Attempt: a}, packages: map[string]PackageUse{}}, traffic: newTraffic(0), watch: newWatch(budget)}
+}
+
+func (s *summariser) gap(reason GapReason) { s.Gaps = with(s.Gaps, reason) }
+
+func (s *summariser) add(l record.Line) {
+	switch {
+	case l.Package != nil:
+		u := PackageUse{Preset: l.Package.Preset, Name: l.Package.Name, Version: l.Package.Version, Seq: l.Seq, Time: l.Time}
+		if key := packageKey(u); s.packages[key].Seq == 0 {
+			s.packages[key] = u
+		}
+	case l.Closed != nil:
+		if c := s.traffic.connections[l.Closed.ID]; c != nil && !c.Inspected {
+			s.passedThrough(*l.Closed)
+		}
+	case l.Request != nil && l.Request.Verdict == event.Allowed && l.Request.Preset == "":
+		s.gap(GapNoPreset)
+	case l.Drop != nil && l.Drop.Address == "":
+		s.gap(GapPackets)
+	case l.Limit != nil && l.Limit.Setting == event.NetworkEventsLimit:
+		s.gap(GapEventsCut)
+	case l.Limit != nil && l.Limit.Setting == "limits.log":
+		s.gap(GapLogCut)
+	case l.Cache != nil && l.Cache.State == event.CacheHit:
+		s.Restored = &cacheUse{l.Cache.Generation, l.Cache.Commit, l.Cache.Bytes, l.Seq, l.Time}
+	case l.Cache != nil && l.Cache.State == event.CacheSaved:
+		s.Saved = &cacheUse{l.Cache.Generation, l.Cache.Commit, l.Cache.Bytes, l.Seq, l.Time}
+	}
+	host := s.traffic.add(l)
+	s.watch.add(l, host, s.traffic.bytesUp)
+}
+
+// passedThrough notes what a connection that the host did not read may hide.
+func (s *summariser) passedThrough(end event.Closed) {
+	switch {
+	case end.BytesUp == 0 && end.BytesDown == 0:
+	case end.Protocol == event.HTTP:
+		s.gap(GapNoPreset)
+	case end.Protocol != event.TLS:
+		s.gap(GapOpaque)
+	case end.ECH:
+		s.gap(GapECH)
+		fallthrough
+	default:
+		s.gap(GapPassedTLS)
+		s.gap(GapFronting)
+	}
+}
+
+func (s *summariser) finish() *summary {
+	for _, c := range s.traffic.open() {
+		// What it carried is recorded only at its end.
+		if !c.Inspected {
+			s.passedThrough(event.Closed{Protocol: event.TLS, BytesUp: 1})
+		}
+	}
+	s.hosts = make(map[string]HostUse, len(s.traffic.hosts))
+	for host, u := range s.traffic.hosts {
+		s.hosts[hostKey(host)] = *u
+	}
+	for name := range s.traffic.canonical {
+		if strings.HasSuffix(name, "…") {
+			s.gap(GapNameCut)
+		}
+	}
+	slices.Sort(s.Gaps)
+	s.Denials, s.BytesUp = s.traffic.denials, s.traffic.bytesUp
+	s.findings, s.reached = s.watch.finish(s.BytesUp)
+	return &s.summary
+}
