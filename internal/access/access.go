@@ -69,8 +69,9 @@ func New(c *config.Config, db *store.Store, app *github.App, l Ledger, log logru
 		return nil, err
 	}
 	if c.PublicURL != "" {
-		// A proxy may pass on another Host than the browser's.
-		if err := g.origins.AddTrustedOrigin(g.site.Scheme + "://" + strings.ToLower(g.site.Host)); err != nil {
+		// A proxy may pass on another Host than the browser's, which leaves out a default port.
+		g.site.Host = strings.TrimSuffix(strings.ToLower(g.site.Host), map[string]string{"http": ":80", "https": ":443"}[g.site.Scheme])
+		if err := g.origins.AddTrustedOrigin(g.site.Scheme + "://" + g.site.Host); err != nil {
 			return nil, err
 		}
 	}

@@ -56,10 +56,14 @@ func (c Caller) String() string { return c.Actor() }
 
 // Key is what a caller's streams are counted under: the token, the account, or else the address.
 func (c Caller) Key() string {
-	if c.SignedIn() {
+	switch {
+	case c.token.Name != "":
 		return c.Actor()
+	case c.account.ID != 0:
+		return fmt.Sprint("github:", c.account.ID)
+	default:
+		return "address:" + c.address
 	}
-	return "address:" + c.address
 }
 
 func (c Caller) readsAll() bool {
@@ -111,7 +115,8 @@ func (g *Gate) bySession(ctx context.Context, cookie secret) (Caller, error) {
 			return Caller{}, err
 		}
 		c.role = c.token.Role
-	case g.signIn == nil:
+	case g.signIn == nil, s.Sealed == nil && g.roleOf(s.UserID) == "":
+		// The configuration has taken away what the session rested on.
 		return Caller{}, nil
 	default:
 		c.account, c.role = event.Account{ID: s.UserID, Login: s.Login}, g.roleOf(s.UserID)

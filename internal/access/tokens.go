@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -119,36 +120,36 @@ func scopes(list []store.Scope) string {
 	return strings.Join(names, ", ")
 }
 
+// DescribeScope names the repositories that a token is for.
+func DescribeScope(t store.Token) string { return cmp.Or(scopes(t.Repositories), "every repository") }
+
 // DescribeToken says what a token allows, and for how long.
 func DescribeToken(t store.Token) string {
-	where, until := "every repository", "until it is revoked"
-	if len(t.Repositories) > 0 {
-		where = scopes(t.Repositories)
-	}
+	until := "it is revoked"
 	if !t.Expires.IsZero() {
-		until = "until " + t.Expires.Format(time.RFC3339)
+		until = t.Expires.Format(time.RFC3339)
 	}
-	return fmt.Sprintf("%s of %s, %s", t.Role, where, until)
+	return fmt.Sprintf("%s of %s, until %s", t.Role, DescribeScope(t), until)
 }
 
-// Revoke ends a token at once. It reports whether the token had not been revoked before.
-func (t Tokens) Revoke(ctx context.Context, name string) (bool, error) {
-	token, err := t.DB.TokenNamed(ctx, name)
-	if errors.Is(err, store.ErrNoToken) {
-		// Whoever finds a leaked token has its secret, and not its name.
-		token, err = t.DB.TokenByHash(ctx, secret(name).hash())
+// Revoke ends a token at once, given its name or its secret. changed is false if it had been revoked before.
+func (t Tokens) Revoke(ctx context.Context, name string) (token store.Token, changed bool, err error) {
+	// Whoever finds a leaked token has its secret, and not its name.
+	if token, err = t.DB.TokenByHash(ctx, secret(strings.TrimSpace(name)).hash()); errors.Is(err, store.ErrNoToken) {
+		token, err = t.DB.TokenNamed(ctx, name)
 	}
 	if errors.Is(err, store.ErrNoToken) {
-		return false, fmt.Errorf("%w; `firebreak token list` shows their names", err)
+		return token, false, fmt.Errorf("%w; `firebreak token list` shows their names", err)
 	} else if err != nil || !token.Revoked.IsZero() {
-		return false, err
+		return token, false, err
 	}
 	// Revoked first: trouble with the ledger must not keep a leaked token working.
-	if err := t.DB.RevokeToken(ctx, token.Name); err != nil {
-		return false, err
+	token.Revoked = time.Now().UTC().Truncate(time.Second)
+	if err := t.DB.RevokeToken(ctx, token.Name, token.Revoked); err != nil {
+		return token, false, err
 	}
 	if err := t.Ledger.Act(context.WithoutCancel(ctx), ledger.Action{Actor: t.Actor, Verb: "token.revoke", Target: token.Name}); err != nil {
-		return true, fmt.Errorf("the token is revoked, but the ledger did not take that: %w", err)
+		return token, true, fmt.Errorf("the token is revoked, but the ledger did not take that: %w", err)
 	}
-	return true, nil
+	return token, true, nil
 }

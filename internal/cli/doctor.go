@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"os/exec"
 	"strings"
@@ -147,6 +148,24 @@ func (d *doctor) examineDaemon(ctx context.Context, c *config.Config) {
 	if d.check("GitHub", fmt.Sprintf("%s knows the App as %q", c.GitHub.APIURL, registered.Name), err) {
 		d.check("App", "it has the permissions and events that Firebreak needs", registered.CheckRights())
 	}
+	d.examineSignIn(c, registered)
+}
+
+func (d *doctor) examineSignIn(c *config.Config, app github.Registration) {
+	if u, err := url.Parse(c.PublicURL); err == nil && u.Path != "" {
+		printFinding("warn", "pages", "they need the root of a host, and public_url has a path; give Firebreak a host name of its own")
+	}
+	callback := cmp.Or(c.PublicURL, "PUBLIC_URL") + github.CallbackPath
+	if c.GitHub.ClientID == "" {
+		printFinding("warn", "sign-in", "it is not set up, so only tokens open what is not public\nin the App's settings, add the callback URL "+callback+
+			" and generate a client secret\nthen set github.client_id and github.client_secret_file")
+		return
+	}
+	_, err := c.GitHub.ClientSecret()
+	if app.ClientID != "" && app.ClientID != c.GitHub.ClientID {
+		err = fmt.Errorf("github.client_id is not this App's; set it to %s", app.ClientID)
+	}
+	d.check("sign-in", "the client secret can be read; the App must have the callback URL "+callback, err)
 }
 
 func (d *doctor) examineCertificate(c *config.Config) {

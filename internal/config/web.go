@@ -6,6 +6,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
+
+	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
 // Web says who may see the pages and use the API.
@@ -63,4 +66,16 @@ func parseProxyRange(s string) (netip.Prefix, error) {
 		return prefix, fmt.Errorf("%s would let every visitor claim any address; name your proxy's own", s)
 	}
 	return prefix.Masked(), nil
+}
+
+// ParseLifetime reads how long a token works. It returns 0 for "never".
+func ParseLifetime(s string) (time.Duration, error) {
+	if strings.EqualFold(strings.TrimSpace(s), "never") {
+		return 0, nil
+	} else if d, err := units.ParseDuration(s); err == nil {
+		return d, nil
+	} else if age, err := parseAge(s); err == nil && age != Forever {
+		return time.Duration(age), nil
+	}
+	return 0, fmt.Errorf("%q is not a length of time; write it like 30m, 12h or 90d, or write never", s)
 }

@@ -48,10 +48,14 @@ func (m Manifest) Form(c config.GitHub, state string) (action, manifest string, 
 		Description string            `json:"description"`
 		Hook        hook              `json:"hook_attributes"`
 		RedirectURL string            `json:"redirect_url"`
+		Callbacks   []string          `json:"callback_urls"`
 		Public      bool              `json:"public"`
 		Permissions map[string]string `json:"default_permissions"`
 		Events      []string          `json:"default_events"`
-	}{m.Name, m.PublicURL, "Runs each CI job in its own microVM.", hook{m.PublicURL + "/webhook", true}, m.RedirectURL, m.Public, neededPermissions, neededEvents})
+	}{
+		m.Name, m.PublicURL, "Runs each CI job in its own microVM.", hook{m.PublicURL + "/webhook", true}, m.RedirectURL,
+		[]string{m.PublicURL + CallbackPath}, m.Public, neededPermissions, neededEvents,
+	})
 	action = c.URL
 	if m.Organisation != "" {
 		action += "/organizations/" + url.PathEscape(m.Organisation)
@@ -61,10 +65,12 @@ func (m Manifest) Form(c config.GitHub, state string) (action, manifest string, 
 
 // Registration is what GitHub says of an App.
 type Registration struct {
-	ID    int64  `json:"id"`
-	Name  string `json:"name"`
-	Page  string `json:"html_url"`
-	Owner struct {
+	ID   int64  `json:"id"`
+	Name string `json:"name"`
+	Page string `json:"html_url"`
+	// ClientID is left out by older servers.
+	ClientID string `json:"client_id"`
+	Owner    struct {
 		Login string `json:"login"`
 	} `json:"owner"`
 	Permissions map[string]string `json:"permissions"`
@@ -113,6 +119,7 @@ type Credentials struct {
 	Registration
 	Key           string `json:"pem"`
 	WebhookSecret string `json:"webhook_secret"`
+	ClientSecret  string `json:"client_secret"`
 }
 
 // After any other error from Convert, GitHub may have spent the code.

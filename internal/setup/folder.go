@@ -102,6 +102,8 @@ func (f *folder) add(stem, ext string, data []byte, mode fs.FileMode) (name stri
 type secrets struct {
 	appID              int64
 	key, webhookSecret string
+	// It can do without these, but then nobody signs in through it.
+	clientID, clientSecret string
 }
 
 // save writes the secrets and the draft, and returns the name of the old configuration's copy, if there was one.
@@ -116,6 +118,9 @@ func (f *folder) save(d *draft, s secrets) (backup string, err error) {
 	if err != nil {
 		return "", err
 	}
+	if err := f.saveClient(d, s); err != nil {
+		return "", err
+	}
 	path := f.path(f.name)
 	if !f.existed {
 		return "", f.write(d.text, 0o644, func(temporary string) error { return os.Link(temporary, path) })
@@ -128,6 +133,19 @@ func (f *folder) save(d *draft, s secrets) (backup string, err error) {
 		return "", err
 	}
 	return f.path(backup), f.write(d.text, info.Mode().Perm(), func(temporary string) error { return os.Rename(temporary, path) })
+}
+
+// saveClient sets up sign-in, or else takes out the client of the App that this one replaces.
+func (f *folder) saveClient(d *draft, s secrets) error {
+	const idKey, fileKey = "github.client_id", "github.client_secret_file"
+	if s.clientSecret == "" || d.set(setting{key: idKey, value: quoted(s.clientID)}) != nil {
+		return d.set(setting{key: idKey}, setting{key: fileKey})
+	}
+	file, err := f.add("client-secret", "", []byte(s.clientSecret+"\n"), 0o600)
+	if err != nil {
+		return err
+	}
+	return d.set(setting{key: fileKey, value: quoted(file)})
 }
 
 // rescue keeps the secrets somewhere else, after save has failed, and says where.

@@ -156,7 +156,7 @@ func (r *registration) keep(app github.Credentials) error {
 		// Should this fail, the secrets are saved all the same, and CheckServe then names the key.
 		_ = d.takeRepositories(owner + "/*")
 	}
-	s := secrets{app.ID, app.Key, cmp.Or(app.WebhookSecret, rand.Text()+rand.Text())}
+	s := secrets{app.ID, app.Key, cmp.Or(app.WebhookSecret, rand.Text()+rand.Text()), app.ClientID, app.ClientSecret}
 	backup, err := r.folder.save(d, s)
 	if err != nil {
 		return r.folder.rescue(d, s, err)
@@ -165,6 +165,11 @@ func (r *registration) keep(app github.Credentials) error {
 	r.explain(d.config)
 	if backup != "" {
 		r.say("The old configuration is in %s.", backup)
+	}
+	if file := d.config.GitHub.ClientSecretFile; file == "" {
+		r.say("Warning: GitHub gave the App no client id and secret, so nobody can sign in with GitHub yet; docs/access.md shows how to add them.")
+	} else {
+		r.say("People sign in with GitHub through the App, whose client secret is in %s. Name operators and auditors under `web`, as docs/access.md shows.", file)
 	}
 	if app.WebhookSecret == "" {
 		r.say("Warning: GitHub gave the App no webhook secret. Copy the one in %s to the App's settings page.", d.config.GitHub.WebhookSecretFile)

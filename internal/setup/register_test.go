@@ -16,7 +16,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 )
 
-const written = "app.pem 600, firebreak.yml 644, webhook-secret 600"
+const written = "app.pem 600, client-secret 600, firebreak.yml 644, webhook-secret 600"
 
 func TestFromNothingToAWorkingApp(t *testing.T) {
 	w := newWorld(t)
@@ -46,6 +46,8 @@ func TestFromNothingToAWorkingApp(t *testing.T) {
 
 	c := w.load()
 	must.Equal(t, "files", w.files(), written)
+	must.Equal(t, "callbacks", fmt.Sprint(m.Callbacks), "[http://"+w.listen+"/auth/callback]")
+	must.Equal(t, "client", c.GitHub.ClientID+" "+must.Get(c.GitHub.ClientSecret()), fakegithub.ClientID+" "+fakegithub.ClientSecret)
 	must.Equal(t, "settings", fmt.Sprintln(c.Repositories, c.Approval, c.Egress.Ceiling, c.StateDir), "[maintainer/*] first-time * "+w.dir+"/state\n")
 	for image, want := range map[string]bool{"golang:1.26": true, "node:24": true, "python:3.13": true, "rust:1": true, "stranger/golang:1": false} {
 		must.Equal(t, image, c.Images.Allows(image), want)

@@ -123,8 +123,8 @@ func (s *Store) TokenByHash(ctx context.Context, hash []byte) (Token, error) {
 }
 
 // RevokeToken ends a token, and with it the sessions made from it.
-func (s *Store) RevokeToken(ctx context.Context, name string) error {
-	_, err := s.db.ExecContext(ctx, `UPDATE tokens SET revoked_at = ? WHERE name = ? AND revoked_at IS NULL`, s.now().UnixMilli(), name)
+func (s *Store) RevokeToken(ctx context.Context, name string, at time.Time) error {
+	_, err := s.db.ExecContext(ctx, `UPDATE tokens SET revoked_at = ? WHERE name = ? AND revoked_at IS NULL`, at.UnixMilli(), name)
 	return err
 }
 

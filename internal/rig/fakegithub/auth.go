@@ -73,7 +73,7 @@ func (s *Server) checkJWT(r *http.Request) error {
 
 func (s *Server) getApp(r *http.Request, _ []byte) (int, json.RawMessage, error) {
 	const times = `"created_at":"2026-01-01T00:00:00Z","updated_at":"2026-01-01T00:00:00Z"`
-	return http.StatusOK, fmt.Appendf(nil, `{"id":%d,"node_id":"A","name":"Firebreak","description":null,"external_url":%q,"html_url":%[2]q,%s,
+	return http.StatusOK, fmt.Appendf(nil, `{"id":%d,"client_id":"`+ClientID+`","node_id":"A","name":"Firebreak","description":null,"external_url":%q,"html_url":%[2]q,%s,
 		"owner":{"id":1,"node_id":"E","name":"Acme","slug":"acme","html_url":%[2]q,"avatar_url":%[2]q,%[3]s},"permissions":%s,"events":["check_run","check_suite","merge_group","pull_request","push"]}`,
 		AppID, s.URL, times, encode(installed)), s.checkJWT(r)
 }
