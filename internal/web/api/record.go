@@ -19,8 +19,9 @@ type Events struct {
 // Processes is what the guest claims to have run. The job is root there, and can forge or hide any of it.
 type Processes struct {
 	// Source is always "guest_claim".
-	Source    string    `json:"source"`
-	Processes []Process `json:"processes"`
+	Source    string          `json:"source"`
+	Method    event.Gathering `json:"method,omitempty"`
+	Processes []Process       `json:"processes"`
 	// Missed counts those that the guest says it did not describe, and LeftOut those that this list had no room for.
 	Missed  int64 `json:"missed"`
 	LeftOut int64 `json:"left_out,omitempty"`
