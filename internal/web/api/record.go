@@ -3,6 +3,7 @@ package api
 import (
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/audit"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
@@ -38,6 +39,17 @@ type Process struct {
 type Record struct {
 	Seal      record.Digest    `json:"seal"`
 	Predicate record.Predicate `json:"predicate"`
+	Verdict record.Verdict `json:"verdict"`
+}
+
+// Findings is those of one attempt.
+type Findings struct {
+	Findings []audit.Finding `json:"findings"`
+}
+
+// Keys has the key that signs seals now, and then the retired ones.
+type Keys struct {
+	Keys []ledger.Key `json:"keys"`
 }
 
 // Artifacts lists the files of an attempt's archive.
@@ -53,6 +65,8 @@ type Artifacts struct {
 type Ledger struct {
 	Entries []ledger.Entry `json:"entries"`
 	Size    int64          `json:"size"`
+	// Checkpoint is the signed head of the tree.
+	Checkpoint record.Checkpoint `json:"checkpoint"`
 	// Next is the "before" of the next page, if there is one.
 	Next int64 `json:"next,omitempty"`
 }
