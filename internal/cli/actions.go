@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
 )
@@ -41,6 +42,13 @@ func (v *jobsView) approve(ctx context.Context, job store.Job) error {
 
 // command leaves the work to the daemon, which need not be running.
 func (v *jobsView) command(ctx context.Context, verb store.Verb, job store.Job, done string) error {
+	var detail string
+	if verb == store.Approve {
+		detail = "policy " + job.Asks().Hash + " for commit " + job.HeadSHA
+	}
+	if err := logAction(ctx, v.config, "job."+ledger.Verb(verb), job.ID, detail); err != nil {
+		return err
+	}
 	if err := v.db.Command(ctx, verb, job.ID); err != nil {
 		return err
 	} else if v.asJSON {
@@ -51,6 +59,9 @@ func (v *jobsView) command(ctx context.Context, verb store.Verb, job store.Job, 
 }
 
 func (v *jobsView) cancel(ctx context.Context, job store.Job) (err error) {
+	if job.State != store.Completed {
+		logRelief(ctx, v.config, "job.cancel", job.ID)
+	}
 	if err = v.db.Cancel(ctx, job.ID); err == nil {
 		job, err = v.db.Job(ctx, job.ID)
 	}

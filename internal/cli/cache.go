@@ -33,9 +33,9 @@ func cacheCommand() *cobra.Command {
 	cmd := group("cache", "List and remove the caches of jobs")
 	configFile := addConfigFlag(cmd, configUsage)
 	cmd.PersistentFlags().BoolVar(&asJSON, "json", false, "print JSON")
+	var c *config.Config
 	open := func() (store cache.Store, entries []cache.Entry, err error) {
-		c, err := configFile.loadOrDefault()
-		if err != nil {
+		if c, err = configFile.loadOrDefault(); err != nil {
 			return store, nil, err
 		}
 		store = machine.Caches(c)
@@ -70,6 +70,7 @@ func cacheCommand() *cobra.Command {
 					return fmt.Errorf("there is no cache for %q, so none was removed; `firebreak cache list` shows them", name)
 				}
 			}
+			logRelief(cmd.Context(), c, "cache.remove", cmp.Or(strings.Join(args, " "), "all"))
 			removed, err := store.Remove(cmd.Context(), func(e cache.Entry) bool {
 				return all || slices.ContainsFunc(args, func(name string) bool { return namesCache(name, e) })
 			})

@@ -47,6 +47,9 @@ func imageCommand() *cobra.Command {
 		if err := machine.CheckRoot(); err != nil {
 			return err
 		}
+		if err := logAction(cmd.Context(), c, "image.build", images.Default, ""); err != nil {
+			return err
+		}
 		image, err := machine.Images(c).BuildWith(cmd.Context(), options, os.Stderr)
 		if err != nil {
 			return err
@@ -86,6 +89,9 @@ func imageImportCommand(configFile *configFlag) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		c, err := configFile.loadOrDefault()
 		if err != nil {
+			return err
+		}
+		if err := logAction(cmd.Context(), c, "image.import", cmp.Or(*name, args[0]), "from "+args[0]); err != nil {
 			return err
 		}
 		image, err := importImage(cmd.Context(), machine.Images(c), args[0], *name)
@@ -130,12 +136,13 @@ func importImage(ctx context.Context, store images.Store, source, name string) (
 func imageRemoveCommand(configFile *configFlag) *cobra.Command {
 	return &cobra.Command{
 		Use: "remove NAME...", Aliases: []string{"rm"}, Short: "Forget images; prune then frees their space", Args: cobra.MinimumNArgs(1),
-		RunE: func(_ *cobra.Command, names []string) error {
+		RunE: func(cmd *cobra.Command, names []string) error {
 			c, err := configFile.loadOrDefault()
 			if err != nil {
 				return err
 			}
 			for _, name := range names {
+				logRelief(cmd.Context(), c, "image.remove", name)
 				err = errors.Join(err, machine.Images(c).Remove(name))
 			}
 			return err
@@ -146,11 +153,12 @@ func imageRemoveCommand(configFile *configFlag) *cobra.Command {
 func imagePruneCommand(configFile *configFlag) *cobra.Command {
 	cmd := &cobra.Command{Use: "prune", Short: "Remove the stored files that no image's name needs", Args: cobra.NoArgs}
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
-	cmd.RunE = func(*cobra.Command, []string) error {
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		c, err := configFile.loadOrDefault()
 		if err != nil {
 			return err
 		}
+		logRelief(cmd.Context(), c, "image.prune", "")
 		pruned, err := machine.Images(c).Prune()
 		if err != nil {
 			return err

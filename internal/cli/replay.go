@@ -34,7 +34,7 @@ func replayCommand(config *configFlag) *cobra.Command {
 		Short: "Run a past job again here, with the same commit, image and policy",
 		Long: `Run a past job again in this process, with the same commit, merge base, image and policy.
 
-The source comes from the daemon's mirror. Neither GitHub nor the job's record hears of it.
+The source comes from the daemon's mirror. Neither GitHub nor the job's record hears of it; the audit log does.
 The exit status is the job's own, 124 after a time-out, or 125 if Firebreak failed.`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if err := cobra.ExactArgs(1)(cmd, args); err != nil {
@@ -94,6 +94,13 @@ func (f *replayFlags) prepare(ctx context.Context, id string) (local localJob, e
 	}
 	// This is a stranger's code, here as much as under the daemon.
 	if err := daemon.CheckEmulation(local.host); err != nil {
+		return local, err
+	}
+	var detail string
+	if len(local.spec.Credentials) > 0 {
+		detail = "with the credentials " + strings.Join(local.spec.Credentials, ", ")
+	}
+	if err := logAction(ctx, c, "job.replay", job.ID, detail); err != nil {
 		return local, err
 	}
 	if past.VM.Image == "" {

@@ -23,6 +23,7 @@ import (
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver/riversqlite"
 	"github.com/riverqueue/river/rivermigrate"
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -82,6 +83,12 @@ func Open(ctx context.Context, dir string) (*Store, error) {
 	}
 	_ = f.Close()
 	return open(ctx, dir, false)
+}
+
+// Writable reports whether dir has a database that this user could change.
+func Writable(dir string) bool {
+	// It must not open the file: closing any descriptor of it would drop the locks that SQLite holds in this process.
+	return unix.Access(filepath.Join(dir, fileName), unix.W_OK) == nil
 }
 
 func open(ctx context.Context, dir string, upgrade bool) (*Store, error) {
