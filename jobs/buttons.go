@@ -24,7 +24,7 @@ func (p *planning) checkPressed(ctx context.Context, e webhook.Event) error {
 		p.log.Info("delivery starts no job: it is about no Check or button of ours")
 		return nil
 	}
-	relocate := func(t *store.Trigger) { locate(t, triggerOf(e, t.Event, t.HeadSHA)) }
+	relocate := func(t *store.Trigger) { locate(t, p.triggerOf(e, t.Event, t.HeadSHA)) }
 	relocate(&jobs[0].Trigger)
 	if allowed, err := p.canWrite(ctx, jobs[0].Trigger, e.Sender); err != nil {
 		return err
@@ -93,7 +93,7 @@ func (p *planning) retry(ctx context.Context, commit store.Commit, jobs []store.
 			continue
 		}
 		relocate(&latest.Trigger)
-		i := slices.IndexFunc(requests, func(r request) bool { return r.Trigger == latest.Trigger })
+		i := slices.IndexFunc(requests, func(r request) bool { return r.Like(latest.Trigger) })
 		if i < 0 {
 			i, requests = len(requests), append(requests, request{Trigger: latest.Trigger})
 		}

@@ -149,6 +149,7 @@ func (c *jobCache) restore(ctx context.Context) bool {
 		return false
 	}
 	c.from, c.start.Bytes, c.start.Commit, c.start.Generation = &stored, int64(stored.Bytes), stored.Commit, stored.Generation()
+	c.start.Private = stored.Private()
 	c.store.Touch(stored.Key)
 	if err := c.drive.Fill(file); err != nil {
 		c.start = event.Cache{State: event.CacheOff, Reason: "the stored one cannot be copied: " + err.Error() + c.drop(ctx)}

@@ -19,6 +19,8 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/ledger"
+	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/rig/fakegithub"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 	"github.com/firebreak-ci/firebreak/internal/store"
@@ -317,6 +319,7 @@ func (c *chaos) judge() {
 			t.Errorf("%s has %d annotations", key, len(check.Output.Annotations))
 		}
 	}
+	c.judgeRecords(jobs)
 	for _, job := range jobs {
 		if job.Current && newest[job.HeadSHA+" "+job.Name].ExternalID != job.ID {
 			t.Errorf("the newest Check for %s %s is not that of its latest job", job.HeadSHA, job.Name)
@@ -340,5 +343,31 @@ func (c *chaos) judge() {
 				t.Errorf("%s#%d at %s: %s is %q, and should be %s", s.repo.FullName, s.Number, s.HeadSHA, name, got, conclusion)
 			}
 		}
+	}
+}
+
+// judgeRecords wants one seal for each attempt, whatever was killed when, and the last of them in the job's Check.
+func (c *chaos) judgeRecords(jobs map[string]store.Job) {
+	t := c.t
+	l := must.Get(ledger.Open(t.Context(), filepath.Dir(c.config)))
+	defer l.Close()
+	seals, last := map[string]int{}, map[string]string{}
+	for _, e := range must.Get(l.Entries(t.Context(), 0, 1_000_000)) {
+		if e.Seal == nil {
+			continue
+		}
+		verdict := must.Get(l.Verify(t.Context(), e.Seal.Job, e.Seal.Attempt))
+		if c.tally[string(verdict.Status)+" records"]++; verdict.Status == record.Invalid {
+			t.Errorf("the record of %s: %s", e.Seal.Job, verdict.Problem)
+		}
+		if seals[e.Seal.Job]++; e.Seal.Attempt == jobs[e.Seal.Job].Attempt {
+			last[e.Seal.Job] = string(e.Seal.Digest)
+		}
+	}
+	for id, job := range jobs {
+		must.Equal(t, "seals of "+id, seals[id], max(job.Attempt, 1))
+	}
+	for _, check := range c.hub.Checks("") {
+		must.Contain(t, check.Output.Summary, "`"+last[check.ExternalID]+"`")
 	}
 }

@@ -19,7 +19,7 @@ var conclusions = map[event.Conclusion]github.Conclusion{
 }
 
 // checkOf returns a job's Check as it should be now, without its annotations.
-func (s *Service) checkOf(job store.Job, annotationsLeftOut int) github.Check {
+func (s *Service) checkOf(job store.Job, seal string, annotationsLeftOut int) github.Check {
 	check := github.Check{Name: job.Check.Name, HeadSHA: job.HeadSHA, ExternalID: job.ID, Status: github.Queued, StartedAt: job.Started.Truncate(time.Second)}
 	switch {
 	case job.State == store.Completed:
@@ -47,8 +47,23 @@ func (s *Service) checkOf(job store.Job, annotationsLeftOut int) github.Check {
 	}
 	about.LogTail = joblog.Of(s.config.StateDir, job.ID, job.Attempt).Tail(report.LogTail)
 	shown := r.Check(about)
-	check.Output = &github.Output{Title: shown.Title, Summary: shown.Summary + "\nJob `" + job.ID + "`.\n", Text: shown.Text}
+	if s.config.PublicURL != "" {
+		check.DetailsURL = s.config.PublicURL + "/jobs/" + job.ID
+	}
+	check.Output = &github.Output{Title: shown.Title, Summary: shown.Summary + footer(job.ID, check.DetailsURL, seal), Text: shown.Text}
 	return check
+}
+
+// footer ends a Check's summary. The seal's digest is then out of this host's reach.
+func footer(job, page, seal string) string {
+	text := "\nJob `" + job + "`.\n"
+	if page != "" {
+		text += "[Its page](<" + page + ">) has the whole log.\n"
+	}
+	if seal != "" {
+		text += "Its record is sealed as `" + seal + "`.\n"
+	}
+	return text
 }
 
 func hasButton(job store.Job) bool {

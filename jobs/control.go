@@ -41,6 +41,8 @@ type control interface {
 	// events returns once they are on the record.
 	events(ctx context.Context, l store.Lease, events ...event.Event) error
 	finish(ctx context.Context, l store.Lease, outcome event.Outcome) error
+	// release follows finish, and says what became of the job's VM. It closes the record.
+	release(ctx context.Context, l store.Lease, teardown event.Teardown) error
 }
 
 // assignment is all that a worker learns of a job.
@@ -52,16 +54,22 @@ type assignment struct {
 
 // attempt is control's side of a lease. It spares each piece of output a look at the database.
 type attempt struct {
-	job store.Job
+	job        store.Job
+	claimed    time.Time
+	publishing sync.WaitGroup
 
 	mu     sync.Mutex
 	record *joblog.Writer
+	// public says that the page is open to anyone, and private that it may never be.
+	public, private bool
 	// posted is when the Check was last told to show progress.
 	posted time.Time
 	// began says that the first step has, and owed that the Check has yet to be told.
 	began, owed bool
-	// outcome is set once the record is closed. A worker that calls finish again cannot change it.
+	// outcome ends the worker's events. A worker that calls finish again cannot change it.
 	outcome *event.Outcome
+	// unrecorded says that the outcome did not reach the disk.
+	unrecorded bool
 }
 
 func (s *Service) claim(ctx context.Context, free room) (assignment, error) {
@@ -107,7 +115,9 @@ func (s *Service) claimNext(ctx context.Context, free room) (job store.Job, err 
 	if job, err = s.store.Claim(ctx, next.ID); err == nil {
 		s.turns.took(next.Lane)
 		lease := store.Lease{Job: job.ID, Attempt: job.Attempt}
-		s.attempts.Store(lease, &attempt{job: job})
+		a := &attempt{job: job, claimed: time.Now()}
+		a.publishing.Go(func() { s.publish(ctx, a, len(s.config.Credentials.For(job.Repository, job.CredentialTrust())) > 0) })
+		s.attempts.Store(lease, a)
 		s.rush.begin(lease)
 	}
 	return job, err
@@ -138,6 +148,12 @@ func (s *Service) source(ctx context.Context, l store.Lease, w io.Writer) error 
 	if err != nil {
 		return err
 	}
+	a.mu.Lock()
+	finished := a.outcome != nil
+	a.mu.Unlock()
+	if finished {
+		return store.ErrStale
+	}
 	return s.mirrors.Of(a.job.RepositoryID).Pack(ctx, source.WantOf(a.job.HeadSHA, a.job.Plan.Spec), w)
 }
 
@@ -147,7 +163,7 @@ func (s *Service) events(ctx context.Context, l store.Lease, events ...event.Eve
 		return err
 	}
 	a.mu.Lock()
-	err = s.record(a, events...)
+	err = s.record(ctx, a, events...)
 	var news, underWay bool
 	for _, e := range events {
 		switch {
@@ -178,68 +194,24 @@ func (s *Service) postProgress(ctx context.Context, l store.Lease) {
 	}
 }
 
-// record runs under the attempt's lock.
-func (s *Service) record(a *attempt, events ...event.Event) (err error) {
-	if a.outcome != nil {
-		return store.ErrStale
-	}
-	if a.record == nil {
-		a.record, err = joblog.Of(s.config.StateDir, a.job.ID, a.job.Attempt).Create(s.config.Limits.Log)
-	}
-	for _, e := range events {
-		if err == nil {
-			err = a.record.Append(e)
-		}
-	}
-	return err
-}
-
 func (s *Service) finish(ctx context.Context, l store.Lease, outcome event.Outcome) error {
 	a, err := s.attempt(l)
 	if err != nil {
 		return err
 	}
 	s.rush.end(l)
-	outcome = s.seal(a, outcome)
+	outcome = s.conclude(ctx, a, outcome)
 	s.findAnnotations(ctx, a.job)
 	s.findNews(ctx, a.job)
-	if err = s.store.Finish(ctx, l, outcome); err == nil || errors.Is(err, store.ErrStale) {
-		s.attempts.Delete(l)
-	}
-	return err
-}
-
-// seal closes an attempt's record, once, and returns the outcome that counts.
-func (s *Service) seal(a *attempt, outcome event.Outcome) event.Outcome {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.outcome != nil {
-		return *a.outcome
-	}
-	passed := outcome.Conclusion == event.Success
-	if ask := a.job.Plan.Ask; passed && ask != nil && ask.OtherImage {
-		outcome = event.Outcome{
-			Conclusion: event.ActionRequired, Cause: event.CauseApproval,
-			Message: "the steps passed, but on " + a.job.Plan.Rights.Image + ", and not on the image that this commit asks for",
-		}
-	}
-	err := s.record(a, event.Event{Time: time.Now().UTC(), Finished: &outcome})
-	if a.record != nil {
-		err = errors.Join(err, a.record.Close())
-	}
-	if err != nil && passed {
-		outcome = event.Fault(event.CauseRecord, "the job's output could not be recorded: "+err.Error())
-	}
-	a.outcome = &outcome
-	return outcome
+	return s.store.Finish(ctx, l, outcome)
 }
 
 func (s *Service) expireLeases(ctx context.Context, all bool) error {
 	expired, err := s.store.ExpireLeases(ctx, all)
 	for _, l := range expired {
 		s.log.WithField("job", l.Job).Warn("job lost its worker")
-		if a, held := s.attempts.LoadAndDelete(l); held {
-			s.seal(a.(*attempt), event.Fault(event.CauseInterrupted, "the runner lost its lease on the job"))
+		if a, stale := s.attempt(l); stale == nil {
+			err = errors.Join(err, s.closeRecord(ctx, a, nil))
 		}
 	}
 	return err

@@ -23,22 +23,26 @@ const (
 	queuePrefix = "gh-readonly-queue/"
 )
 
-func triggerOf(e webhook.Event, name jobfile.Event, commit string) store.Trigger {
-	return store.Trigger{
-		Commit: store.Commit{RepositoryID: e.Repository.ID, HeadSHA: commit}, Event: name, Author: e.Sender.ID, Trust: store.Untrusted,
+func (p *planning) triggerOf(e webhook.Event, name jobfile.Event, commit string) store.Trigger {
+	t := store.Trigger{
+		Commit: store.Commit{RepositoryID: e.Repository.ID, HeadSHA: commit}, Event: name, Author: e.Sender.ID, AuthorLogin: e.Sender.Login, Trust: store.Untrusted,
 		Installation: e.Installation, Repository: e.Repository.FullName, DefaultBranch: e.Repository.DefaultBranch,
 	}
+	if e.Repository.Visibility == webhook.Public {
+		t.PublicAt = p.received.UnixMilli()
+	}
+	return t
 }
 
 // locate takes from a newer trigger what can change about a repository.
 func locate(t *store.Trigger, newer store.Trigger) {
-	t.Installation, t.Repository, t.DefaultBranch = newer.Installation, newer.Repository, newer.DefaultBranch
+	t.Installation, t.Repository, t.DefaultBranch, t.PublicAt = newer.Installation, newer.Repository, newer.DefaultBranch, newer.PublicAt
 }
 
 func (p *planning) pullRequest(ctx context.Context, e webhook.Event) error {
 	pr := e.PullRequest
-	t := triggerOf(e, jobfile.PullRequest, pr.HeadSHA)
-	t.PullRequest, t.Draft, t.Author = pr.Number, pr.Draft, pr.Author.ID
+	t := p.triggerOf(e, jobfile.PullRequest, pr.HeadSHA)
+	t.PullRequest, t.Draft, t.Author, t.AuthorLogin = pr.Number, pr.Draft, pr.Author.ID, pr.Author.Login
 	t.Branch, t.BaseSHA, t.BaseBranch = pr.HeadBranch, pr.BaseSHA, pr.BaseBranch
 	t.Gated = p.mayWait(pr)
 	r := request{Trigger: t, subject: fmt.Sprint("pull/", pr.Number)}
@@ -76,7 +80,7 @@ func (p *planning) pullRequest(ctx context.Context, e webhook.Event) error {
 }
 
 func (p *planning) push(ctx context.Context, e webhook.Event) (err error) {
-	r := request{Trigger: triggerOf(e, jobfile.Push, e.Push.Commit), subject: e.Push.Ref, ref: e.Push.Ref}
+	r := request{Trigger: p.triggerOf(e, jobfile.Push, e.Push.Commit), subject: e.Push.Ref, ref: e.Push.Ref}
 	r.BaseSHA = e.Push.Before
 	switch {
 	case strings.HasPrefix(r.ref, branchPrefix+queuePrefix):
@@ -111,7 +115,7 @@ func (p *planning) push(ctx context.Context, e webhook.Event) (err error) {
 
 func (p *planning) mergeGroup(ctx context.Context, e webhook.Event) error {
 	g := e.MergeGroup
-	r := request{Trigger: triggerOf(e, jobfile.MergeGroup, g.HeadSHA), subject: g.HeadRef, ref: g.HeadRef}
+	r := request{Trigger: p.triggerOf(e, jobfile.MergeGroup, g.HeadSHA), subject: g.HeadRef, ref: g.HeadRef}
 	r.Branch, r.BaseSHA, r.BaseBranch = strings.TrimPrefix(g.HeadRef, branchPrefix), g.BaseSHA, strings.TrimPrefix(g.BaseRef, branchPrefix)
 	if e.Action == "destroyed" {
 		// A group that is made again has the same ref, and another commit.

@@ -49,5 +49,6 @@ func TestACheckPointsOutWhatIsNew(t *testing.T) {
 	must.Lack(t, summary(using("b.test", "1")), " since ")
 
 	merge(using("b.test", "2"))
-	must.Equal(t, "a complete Check", r.checkOf(compared, 0).Output.Summary, before)
+	seal := must.Get(r.lastAttempt(t.Context(), compared)).Seal
+	must.Equal(t, "a complete Check", r.checkOf(compared, seal, 0).Output.Summary, before)
 }

@@ -117,6 +117,14 @@ func (s *sender) send(ctx context.Context, letter store.Letter) error {
 		// GitHub goes by the newest Check of a name, and the newer run's may be there already.
 		return s.store.Sent(ctx, letter, job.Check, false)
 	}
+	last, err := s.lastAttempt(ctx, job)
+	if err != nil {
+		return err
+	}
+	// Sealing such a job is quick, and spares its Check a second write. The letter stays, and is taken again.
+	if last.Job != "" && last.Number == 0 && last.Seal == "" && s.seal(ctx, last) == nil {
+		return s.store.SetCheck(ctx, job.ID, job.Check)
+	}
 	if job.Check.ID == 0 {
 		if job.Check.Name, err = s.checkName(ctx, job); err != nil {
 			return err
@@ -125,7 +133,7 @@ func (s *sender) send(ctx context.Context, letter store.Letter) error {
 	// With requests to spare, a Check is seen to be queued even if its job started at once.
 	announce := job.Check.ID == 0 && job.State == store.Running && s.canSpare()
 	found := s.annotationsOf(ctx, job)
-	check, annotations := s.checkOf(job, found.LeftOut), found.List
+	check, annotations := s.checkOf(job, last.Seal, found.LeftOut), found.List
 	if announce {
 		check.Status, check.StartedAt = github.Queued, time.Time{}
 	}
@@ -140,7 +148,8 @@ func (s *sender) send(ctx context.Context, letter store.Letter) error {
 	if errors.Is(err, github.ErrRejected) {
 		// A bare conclusion is better than a Check that never completes.
 		s.log.WithField("job", job.ID).WithError(err).Warn("the Check goes without its report")
-		check.Output = &github.Output{Title: "See `firebreak jobs show " + job.ID + "`", Summary: "GitHub did not accept this job's report."}
+		check.Output = &github.Output{Title: "See `firebreak jobs show " + job.ID + "`", Summary: "GitHub did not accept this job's report.\n" + footer(job.ID, "", last.Seal)}
+		check.DetailsURL = ""
 		check.Buttons = []github.Button{} // nobody may approve what is not shown
 		err = s.write(ctx, &job, check)
 	}

@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -51,6 +52,8 @@ func (p *planning) plan(ctx context.Context, r request, earlier error) error {
 	}
 	for i := range jobs {
 		p.describe(&jobs[i], r.Trigger)
+		jobs[i].Plan.Grantor = found.account(jobs[i].PolicyHash)
+		jobs[i].Plan.Approver = cmp.Or(found.account(gate.ask.Hash), jobs[i].Plan.Grantor)
 	}
 
 	ctx = context.WithoutCancel(ctx)
@@ -61,12 +64,15 @@ func (p *planning) plan(ctx context.Context, r request, earlier error) error {
 	}
 	p.rush.begin(unclaimed)
 	limits := store.QueueLimits{Repository: p.config.Limits.QueuedPerRepository, Author: p.config.Limits.QueuedPerAuthor}
+	var revision store.Revision
 	added, err := p.store.MoveAndRevise(ctx, store.Move{Subject: r.subject, To: r.Trigger, Why: why}, limits, func(current []store.Job) store.Revision {
-		return revise(jobs, current, r.again, gate, p.config.Credentials)
+		revision = revise(jobs, current, r.again, gate, p.config.Credentials)
+		return revision
 	})
 	if err != nil {
 		return inDatabase(err)
 	}
+	p.logResolved(ctx, revision.Resolve)
 	for _, job := range added {
 		p.log.WithFields(logrus.Fields{"job": job.ID, "name": job.Name, "trust": job.Trust}).Info("job planned")
 	}

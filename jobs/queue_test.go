@@ -200,6 +200,7 @@ func TestWorkerTouchesOnlyWhatItHasLeased(t *testing.T) {
 	_, renewErr := r.renew(ctx, stale)
 	for _, err := range []error{
 		renewErr, r.source(ctx, stale, io.Discard), r.events(ctx, stale, event.Event{}), r.finish(ctx, stale, event.Outcome{Conclusion: event.Success}),
+		r.release(ctx, stale, event.Teardown{Confirmed: true}),
 	} {
 		must.Equal(t, "refused", errors.Is(err, store.ErrStale), true)
 	}
@@ -214,7 +215,7 @@ func TestAPassNeedsAWholeRecordHoweverOftenItIsReported(t *testing.T) {
 	a := &attempt{job: store.Job{ID: "job", Attempt: 1}}
 	blocker := must.Write(t, string(joblog.Of(r.config.StateDir, "job", 1)), "a file where the folder should be")
 	for range 2 {
-		must.Equal(t, "cause", r.seal(a, event.Outcome{Conclusion: event.Success}).Cause, event.CauseRecord)
+		must.Equal(t, "cause", r.conclude(t.Context(), a, event.Outcome{Conclusion: event.Success}).Cause, event.CauseRecord)
 		must.Do(t, os.RemoveAll(blocker))
 	}
 }
@@ -223,7 +224,7 @@ func TestTheResultDoesNotWaitForTeardownButTheRoomDoes(t *testing.T) {
 	r := newStoppedRig(t, "")
 	r.config.Jobs.MaxRunning = 1
 	r.start()
-	r.expect(r.open(1, "linger").HeadSHA, "test=success")
+	must.Equal(t, "the result", r.await(r.open(1, "linger"), "completed").Conclusion, "success")
 	second := r.open(2, "x")
 	r.awaitText(second.HeadSHA, "jobs.max_running")
 	r.machines.release <- struct{}{}

@@ -86,7 +86,7 @@ func (r *revision) isNews(job, old store.Job, exists bool) bool {
 		return true
 	case neverStarted(job):
 		// A failure to plan says less than any result. The latest is kept, since a re-run starts from its trigger.
-		return neverStarted(old) && old.Trigger != job.Trigger
+		return neverStarted(old) && !old.Like(job.Trigger)
 	case neverStarted(old) || (runs(job) && (r.gainsCredential(old, job) || gainsCache(old, job))):
 		return true
 	case old.Plan.Merge != "" && job.PullRequest != old.PullRequest && job.BaseBranch != job.DefaultBranch:

@@ -10,6 +10,7 @@ package jobs
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -20,6 +21,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/github"
+	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/internal/source"
 	"github.com/firebreak-ci/firebreak/internal/store"
@@ -45,6 +47,8 @@ type Service struct {
 
 	attempts sync.Map // store.Lease to *attempt
 
+	sealer sealer
+
 	rush rush
 	// usedMirrors has the repositories whose mirrors are to be made ready for their next commit.
 	usedMirrors chan int64
@@ -64,11 +68,11 @@ func NewService(c *config.Config, s *store.Store, app *github.App, log *logrus.E
 	return &Service{
 		config: c, store: s, github: app, log: log, progressEvery: 10 * time.Second, landingTime: 15 * time.Second,
 		claimWait: claimWait, mirrors: mirrors, rush: rush{limit: rushTime}, usedMirrors: make(chan int64, 8),
-		expectations: make(chan []machine.Shape, 4),
+		expectations: make(chan []machine.Shape, 4), sealer: sealer{woken: make(chan struct{}, 1)},
 	}
 }
 
-// Start plans deliveries, asks for missed ones, writes Checks and watches leases, until stop is called.
+// Start plans deliveries, asks for missed ones, writes Checks, watches leases and seals records, until stop is called.
 func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 	// This daemon has the state folder to itself, so every lease in it is a dead one's.
 	if err := s.expireLeases(ctx, true); err != nil {
@@ -77,13 +81,19 @@ func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 	if err := s.keepHolds(ctx); err != nil {
 		return nil, err
 	}
+	if s.sealer.ledger, err = ledger.Open(ctx, s.config.StateDir); err != nil {
+		return nil, err
+	}
+	if err := s.sealer.ledger.Ready(ctx); err != nil {
+		return nil, errors.Join(err, s.sealer.ledger.Close())
+	}
 	workers := river.NewWorkers()
 	river.AddWorker(workers, river.WorkFunc(s.planDelivery))
 	river.AddWorker(workers, river.WorkFunc(s.planCommand))
 	riverLog := s.log.WriterLevel(logrus.WarnLevel)
 	stopTasks, err := s.store.StartTasks(ctx, workers, slog.New(slog.NewTextHandler(riverLog, &slog.HandlerOptions{Level: slog.LevelError})))
 	if err != nil {
-		_ = riverLog.Close()
+		_, _ = riverLog.Close(), s.sealer.ledger.Close()
 		return nil, err
 	}
 	stopMirrors := s.mirrors.Keep()
@@ -102,13 +112,15 @@ func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 	every(time.Hour, "pruning the database", func(ctx context.Context) error { return s.store.Prune(ctx, redeliveryAge) })
 	every(s.config.GitHub.RedeliverEvery, "asking for missed deliveries", s.redeliver)
 	background.Go(func() { s.sendChecks(ctx) })
+	background.Go(func() { s.sealRecords(ctx) })
 	background.Go(func() { s.prepareMirrors(ctx) })
 	return func() {
 		cancel()
 		background.Wait()
 		stopTasks()
 		stopMirrors()
-		_ = riverLog.Close()
+		s.sealLast(ctx)
+		_, _ = riverLog.Close(), s.sealer.ledger.Close()
 	}, nil
 }
 

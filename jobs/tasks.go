@@ -30,7 +30,9 @@ type planning struct {
 	log  *logrus.Entry
 	repo *repository
 	// origin marks the jobs that the task makes.
-	origin      string
+	origin string
+	// received is when the delivery came, if the task has one.
+	received    time.Time
 	lastAttempt bool
 }
 
@@ -45,7 +47,7 @@ func inDatabase(err error) error {
 }
 
 func (s *Service) planDelivery(ctx context.Context, task *river.Job[store.PlanTask]) error {
-	p := &planning{Service: s, log: s.log, origin: fmt.Sprint("delivery ", task.Args.Delivery)}
+	p := &planning{Service: s, log: s.log, origin: fmt.Sprint(fromDelivery, task.Args.Delivery)}
 	d, err := s.store.Delivery(ctx, task.Args.Delivery)
 	if err != nil {
 		return p.verdict(ctx, databaseError{err})
@@ -54,6 +56,7 @@ func (s *Service) planDelivery(ctx context.Context, task *river.Job[store.PlanTa
 	if err != nil {
 		return river.JobCancel(err)
 	}
+	p.received = d.Received
 	p.log = s.log.WithFields(logrus.Fields{"delivery": d.GUID, "repository": e.Repository.FullName})
 	return p.run(ctx, task.JobRow, e.Repository.ID, func() error {
 		if err := s.store.Readdress(ctx, e.Repository.ID, e.Installation); err != nil {
@@ -75,7 +78,7 @@ func (s *Service) planDelivery(ctx context.Context, task *river.Job[store.PlanTa
 }
 
 func (s *Service) planCommand(ctx context.Context, task *river.Job[store.CommandTask]) error {
-	p := &planning{Service: s, log: s.log.WithField(string(task.Args.Verb), task.Args.Job), origin: "command " + task.Args.ID}
+	p := &planning{Service: s, log: s.log.WithField(string(task.Args.Verb), task.Args.Job), origin: fromCommand + task.Args.ID}
 	job, err := s.store.Job(ctx, task.Args.Job)
 	if err != nil {
 		return p.verdict(ctx, databaseError{err})

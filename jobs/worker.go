@@ -153,10 +153,15 @@ func (w *worker) run(shutdown context.Context, a assignment, booted, destroyed f
 	})
 	// The result does not wait for this, but the next job does, which needs the room.
 	defer func() {
+		end := event.Teardown{Confirmed: true}
 		if err := teardown(); err != nil {
 			log.WithError(err).Error("the next start will try again to remove the job's VM")
+			end = event.Teardown{Error: err.Error()}
 		}
 		destroyed()
+		if err := w.control.release(always, a.lease, end); err != nil {
+			log.WithField("record", err).Error("the job's record is incomplete")
+		}
 	}()
 	log = log.WithFields(logrus.Fields{"conclusion": outcome.Conclusion, "cause": outcome.Cause})
 	if outcome.Conclusion == event.Error {

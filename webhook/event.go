@@ -19,10 +19,17 @@ type Event struct {
 
 // Repository is the repository that an event is about. For a pull request it is the base.
 type Repository struct {
-	ID            int64  `json:"id"`
-	FullName      string `json:"full_name"`
-	DefaultBranch string `json:"default_branch"`
+	ID            int64      `json:"id"`
+	FullName      string     `json:"full_name"`
+	DefaultBranch string     `json:"default_branch"`
+	Visibility    Visibility `json:"visibility"`
 }
+
+// Visibility says who can see a repository.
+type Visibility string
+
+// Public is the one visibility that needs no account. An "internal" repository is its enterprise's alone.
+const Public Visibility = "public"
 
 // User is an account. Only the ID identifies it: a login can change hands.
 type User struct {

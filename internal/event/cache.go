@@ -24,6 +24,8 @@ type Cache struct {
 	Commit string `json:"commit,omitempty"`
 	// Generation names the one stored drive that a hit starts from, or that a save has made.
 	Generation string `json:"generation,omitempty"`
+	// Private says of a hit that the cache was filled with credentials or from a private network.
+	Private bool `json:"private,omitempty"`
 	// Skipped has a line for each path that the guest could not cache, in its own words.
 	Skipped []string `json:"skipped,omitempty"`
 }

@@ -20,14 +20,18 @@ type Job struct {
 	RepositoryID int64  `json:"repository_id"`
 	Commit       string `json:"commit"`
 	BaseCommit   string `json:"base_commit,omitempty"`
-	PullRequest  int    `json:"pull_request,omitempty"`
-	Branch       string `json:"branch,omitempty"`
-	Tag          string `json:"tag,omitempty"`
+	// MergedInto is the commit that Commit was merged into for the checkout, if it was.
+	MergedInto  string `json:"merged_into,omitempty"`
+	PullRequest int    `json:"pull_request,omitempty"`
+	Branch      string `json:"branch,omitempty"`
+	Tag         string `json:"tag,omitempty"`
 
 	Author Account `json:"author"`
 	Trust  string  `json:"trust"`
-	// Approver is who approved this commit for this policy, if anyone has.
+	// Grantor is who approved that the job differs from the default branch's, as in its rights.
+	// Approver is who approved running a fork's commit at all, or where that was not needed, the Grantor.
 	Approver *Account `json:"approver,omitempty"`
+	Grantor  *Account `json:"grantor,omitempty"`
 	// Policy is the digest of what the job was granted, and Rules are the hosts that this allows.
 	Policy string   `json:"policy"`
 	Rules  []string `json:"rules,omitempty"`

@@ -14,6 +14,8 @@ type Access struct {
 type Registry struct {
 	Preset string `json:"preset"`
 	URL    string `json:"url"`
+	// Mirror says that the address is not the one that the image's own client would use.
+	Mirror bool `json:"mirror,omitempty"`
 }
 
 // Request is the verdict on one request of an inspected connection. An allowed one

@@ -39,6 +39,7 @@ type Check struct {
 	Name        string     `json:"name"`
 	HeadSHA     string     `json:"head_sha,omitempty"`
 	ExternalID  string     `json:"external_id"`
+	DetailsURL  string     `json:"details_url,omitempty"`
 	Status      Status     `json:"status"`
 	Conclusion  Conclusion `json:"conclusion,omitempty"`
 	StartedAt   time.Time  `json:"started_at,omitzero"`

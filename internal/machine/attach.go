@@ -77,7 +77,8 @@ func (m *Machine) startGateway(access Access, sink event.Sink) (authorities stri
 
 	given := event.Access{Credentials: access.Credentials.Names()}
 	for _, r := range access.Registries {
-		given.Registries = append(given.Registries, event.Registry{Preset: string(r.Kind), URL: r.Address.String()})
+		mirror := slices.ContainsFunc(access.Mirrors, func(m preset.Registry) bool { return m.Kind == r.Kind })
+		given.Registries = append(given.Registries, event.Registry{Preset: string(r.Kind), URL: r.Address.String(), Mirror: mirror})
 	}
 	if gateway.Inspects() {
 		if gateway.Authority, err = egress.NewAuthority(m.Info.ID); err != nil {

@@ -16,6 +16,8 @@ import (
 type Delivery struct {
 	GUID, Event string
 	Payload     []byte
+	// Received is set by the store.
+	Received time.Time
 }
 
 // Handling is what becomes of a delivery.
@@ -140,12 +142,20 @@ func (s *Store) insertArrivals(ctx context.Context, tx *sql.Tx, group []*arrival
 func (s *Store) Delivery(ctx context.Context, id int64) (d Delivery, err error) {
 	var size int
 	var packed []byte
-	err = s.reader.QueryRowContext(ctx, `SELECT guid, event, size, payload FROM deliveries WHERE id = ?`, id).Scan(&d.GUID, &d.Event, &size, &packed)
+	var received sql.NullInt64
+	err = s.reader.QueryRowContext(ctx, `SELECT guid, event, size, received_at, payload FROM deliveries WHERE id = ?`, id).Scan(&d.GUID, &d.Event, &size, &received, &packed)
+	d.Received = timeOf(received)
 	if err == nil && packed != nil {
 		d.Payload = make([]byte, size)
 		_, err = lz4.UncompressBlock(packed, d.Payload)
 	}
 	return d, err
+}
+
+// DeliveryIdentity returns a delivery's GUID and the SHA-256 of its body, which outlast the payload.
+func (s *Store) DeliveryIdentity(ctx context.Context, id string) (guid, digest string, err error) {
+	err = s.reader.QueryRowContext(ctx, `SELECT guid, digest FROM deliveries WHERE id = ?`, id).Scan(&guid, &digest)
+	return guid, digest, err
 }
 
 // Reconciled returns the time before which no delivery is missing. It is zero at first.

@@ -61,6 +61,12 @@ type Trigger struct {
 	Gated bool `json:"gated,omitempty"`
 }
 
+// Like reports whether two triggers would plan the same jobs.
+func (t Trigger) Like(other Trigger) bool {
+	t.AuthorLogin, t.PublicAt = other.AuthorLogin, other.PublicAt
+	return t == other
+}
+
 // Planned is what planning decided for a job.
 type Planned struct {
 	jobfile.Spec
@@ -68,6 +74,9 @@ type Planned struct {
 	Notes    []string          `json:"notes,omitempty"`
 	Problems yamlfile.Problems `json:"problems,omitempty"`
 	Ask      *Ask              `json:"ask,omitempty"`
+	// Approver and Grantor are as in event.Job.
+	Approver *event.Account `json:"approver,omitempty"`
+	Grantor  *event.Account `json:"grantor,omitempty"`
 }
 
 // Ask is something that a job was not given, and that an approval would give it.

@@ -29,7 +29,7 @@ func newRig(t *testing.T, jobNames ...string) rig {
 	must.Do(t, os.Mkdir(dir, 0o700))
 	r := rig{must.Get(Create(t.Context(), dir)), t, dir}
 	t.Cleanup(func() { _ = r.Close() })
-	must.Get(r.AddDelivery(t.Context(), Delivery{"guid", "pull_request", []byte("{}")}, Plan))
+	must.Get(r.AddDelivery(t.Context(), Delivery{GUID: "guid", Event: "pull_request", Payload: []byte("{}")}, Plan))
 	for _, name := range jobNames {
 		r.add(name)
 	}
@@ -85,7 +85,7 @@ func (r rig) status(id string) string {
 func TestA28RepeatsChangeNothing(t *testing.T) {
 	r := newRig(t, "test")
 	for _, guid := range []string{"guid", "replayed"} {
-		must.Equal(t, "new", must.Get(r.AddDelivery(t.Context(), Delivery{guid, "pull_request", []byte("{}")}, Plan)), false)
+		must.Equal(t, "new", must.Get(r.AddDelivery(t.Context(), Delivery{GUID: guid, Event: "pull_request", Payload: []byte("{}")}, Plan)), false)
 	}
 	must.Equal(t, "rows", fmt.Sprint(r.count("deliveries"), r.count("river_job")), "1 1")
 }
@@ -96,7 +96,7 @@ func TestDeliveriesThatShareACommitEachGetTheirOwnAnswer(t *testing.T) {
 	var wg sync.WaitGroup
 	for i := range 200 {
 		wg.Go(func() {
-			if must.Get(r.AddDelivery(t.Context(), Delivery{"guid", "push", fmt.Append(nil, i/2)}, Plan)) {
+			if must.Get(r.AddDelivery(t.Context(), Delivery{GUID: "guid", Event: "push", Payload: fmt.Append(nil, i/2)}, Plan)) {
 				news.Add(1)
 			}
 			digest := sha256.Sum256(fmt.Append(nil, i/2))
@@ -107,13 +107,13 @@ func TestDeliveriesThatShareACommitEachGetTheirOwnAnswer(t *testing.T) {
 	wg.Wait()
 	must.Equal(t, "new ones, and tasks", fmt.Sprint(news.Load(), r.count("river_job")), "100 101")
 	must.Do(t, r.Close())
-	_, err := r.AddDelivery(t.Context(), Delivery{"guid", "push", []byte("late")}, Plan)
+	_, err := r.AddDelivery(t.Context(), Delivery{GUID: "guid", Event: "push", Payload: []byte("late")}, Plan)
 	must.Fail(t, err, "closed")
 }
 
 func TestNotedDeliveryIsPlannedOnceItIsWanted(t *testing.T) {
 	r := newRig(t)
-	d := Delivery{"other", "pull_request", []byte(`{"a":1}`)}
+	d := Delivery{GUID: "other", Event: "pull_request", Payload: []byte(`{"a":1}`)}
 	must.Get(r.AddDelivery(t.Context(), d, Note))
 	must.Equal(t, "payloads", r.count("deliveries WHERE payload IS NOT NULL"), 1)
 	must.Equal(t, "new", must.Get(r.AddDelivery(t.Context(), d, Plan)), true)
@@ -122,7 +122,7 @@ func TestNotedDeliveryIsPlannedOnceItIsWanted(t *testing.T) {
 
 func TestPruningSparesWhatIsNotPlannedYet(t *testing.T) {
 	r := newRig(t)
-	must.Get(r.AddDelivery(t.Context(), Delivery{"other", "ping", []byte("{}")}, Keep))
+	must.Get(r.AddDelivery(t.Context(), Delivery{GUID: "other", Event: "ping", Payload: []byte("{}")}, Keep))
 	r.advance(time.Hour)
 	must.Do(t, r.Prune(t.Context(), time.Minute))
 	must.Equal(t, "waiting", string(must.Get(r.Delivery(t.Context(), 1)).Payload), "{}")

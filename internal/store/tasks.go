@@ -74,10 +74,12 @@ func (s *Store) CommandBy(ctx context.Context, verb Verb, job string, by event.A
 	return err
 }
 
-// Pending counts the tasks, the jobs and the letters that are not done with.
+// Pending counts the tasks, the jobs and the letters that are not done with. A job is once it has been sealed.
 func (s *Store) Pending(ctx context.Context) (tasks, jobs, letters int, err error) {
 	err = s.reader.QueryRowContext(ctx, `SELECT (SELECT count(*) FROM river_job WHERE finalized_at IS NULL),
-		(SELECT count(*) FROM jobs WHERE state != 'completed'), (SELECT count(*) FROM outbox WHERE installation_id > 0)`).Scan(&tasks, &jobs, &letters)
+		(SELECT count(*) FROM jobs WHERE state != 'completed')
+			+ (SELECT count(*) FROM attempts JOIN jobs ON id = job_id WHERE seal = '' AND state = 'completed'),
+		 (SELECT count(*) FROM outbox WHERE installation_id > 0)`).Scan(&tasks, &jobs, &letters)
 	return tasks, jobs, letters, err
 }
 

@@ -24,6 +24,7 @@ type Check struct {
 	Name       string    `json:"name"`
 	HeadSHA    string    `json:"head_sha"`
 	ExternalID string    `json:"external_id"`
+	DetailsURL string    `json:"details_url"`
 	Status     string    `json:"status"`
 	Conclusion string    `json:"conclusion"`
 	StartedAt  time.Time `json:"started_at"`

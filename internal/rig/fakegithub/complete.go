@@ -17,7 +17,11 @@ func (s *spec) complete(r *http.Request, reply json.RawMessage) json.RawMessage 
 	if err != nil {
 		return reply // which validate then reports
 	}
-	return fill(route.Operation.Responses.Status(http.StatusOK).Value.Content.Get("application/json").Schema.Value, reply)
+	schema := route.Operation.Responses.Status(http.StatusOK).Value.Content.Get("application/json").Schema.Value
+	if kinds := schema.OneOf; len(kinds) > 0 {
+		schema = kinds[len(kinds)-1].Value // of a user, the public kind
+	}
+	return fill(schema, reply)
 }
 
 // fill returns value with what it lacks. For no value it makes the least one.
@@ -25,6 +29,11 @@ func fill(schema *openapi3.Schema, value json.RawMessage) json.RawMessage {
 	switch {
 	case value == nil && schema.Nullable:
 		return json.RawMessage("null")
+	case len(schema.AllOf) > 0:
+		for _, part := range schema.AllOf {
+			value = fill(part.Value, value)
+		}
+		return value
 	case bytes.HasPrefix(value, []byte("[")):
 		var items []json.RawMessage
 		_ = json.Unmarshal(value, &items)

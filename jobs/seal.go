@@ -1,0 +1,173 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/ledger"
+	"github.com/firebreak-ci/firebreak/internal/store"
+)
+
+const (
+	// sealPoll is how soon a job is sealed that ended without running, and that no Check is being sent for.
+	sealPoll = time.Second
+	// sealRetry is the wait after a failure.
+	sealRetry = 30 * time.Second
+	// sealBatch bounds how long a new record waits behind those that an upgrade has found.
+	sealBatch = 64
+	// lastSeals is how long a shutdown waits for the seals of the jobs that it has ended.
+	lastSeals = 10 * time.Second
+)
+
+// sealer is what control keeps for sealing records.
+type sealer struct {
+	ledger *ledger.Ledger
+	woken  chan struct{}
+	// unrun is held while the record of a job that never ran is written, which the outbox does as well.
+	unrun sync.Mutex
+}
+
+func (s *sealer) wake() {
+	select {
+	case s.woken <- struct{}{}:
+	default:
+	}
+}
+
+// sealRecords seals each record that nobody is writing, until ctx ends.
+func (s *Service) sealRecords(ctx context.Context) {
+	for ctx.Err() == nil {
+		s.rush.giveWay(ctx)
+		sealed, err := s.sealSome(ctx, true)
+		wait := sealPoll
+		if err != nil && ctx.Err() == nil {
+			s.log.WithError(err).Error("a record has no seal yet")
+			wait = sealRetry
+		}
+		if sealed > 0 {
+			continue
+		}
+		select {
+		case <-ctx.Done():
+		case <-s.sealer.woken:
+		case <-time.After(wait):
+		}
+	}
+}
+
+// sealLast seals the records of the jobs that a shutdown has ended. What it leaves is sealed at the next start.
+func (s *Service) sealLast(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSeals)
+	defer cancel()
+	if _, err := s.sealSome(ctx, false); err != nil {
+		s.log.WithError(err).Warn("a record will get its seal at the next start")
+	}
+}
+
+// sealSome seals new records one by one, so that one that fails holds up no other, and the many of an upgrade together.
+func (s *Service) sealSome(ctx context.Context, unchainedToo bool) (sealed int, err error) {
+	closed, err := s.closedRecords(ctx)
+	if old := slices.IndexFunc(closed, func(a store.Attempt) bool { return a.Unchained }); old >= 0 {
+		if !unchainedToo {
+			closed = closed[:old]
+		} else if old == 0 && s.seal(ctx, closed...) == nil {
+			return len(closed), nil
+		}
+	}
+	for _, a := range closed {
+		if ctx.Err() != nil || (a.Unchained && sealed > 0) {
+			break
+		}
+		if failed := s.seal(ctx, a); failed != nil {
+			err = errors.Join(err, fmt.Errorf("job %s, attempt %d: %w", a.Job, a.Number, failed))
+		} else {
+			sealed++
+		}
+	}
+	return sealed, err
+}
+
+// closedRecords keeps claims out, as the database has an attempt a moment before s.attempts does.
+func (s *Service) closedRecords(ctx context.Context) (closed []store.Attempt, err error) {
+	s.claiming.Lock()
+	defer s.claiming.Unlock()
+	unsealed, err := s.store.Unsealed(ctx, s.config.Jobs.MaxRunning+sealBatch)
+	for _, a := range unsealed {
+		if _, open := s.attempts.Load(store.Lease{Job: a.Job, Attempt: a.Number}); !open {
+			closed = append(closed, a)
+		}
+	}
+	return closed, err
+}
+
+// seal can be done again after any part of it has taken effect.
+func (s *Service) seal(ctx context.Context, attempts ...store.Attempt) error {
+	var records []ledger.Unsealed
+	for _, a := range attempts {
+		job, err := s.store.Job(ctx, a.Job)
+		if err != nil {
+			return err
+		}
+		r := ledger.Unsealed{Incomplete: "the runner stopped, or could not write, before the record was closed"}
+		if r.Job, err = s.provenance(ctx, job, a.Number); err == nil && a.Number == 0 {
+			err = s.recordUnrun(ctx, job)
+		} else if a.Unchained {
+			r.Incomplete = "the job ran before this runner chained its records"
+		}
+		if err != nil {
+			return err
+		}
+		records = append(records, r)
+	}
+	entries, err := s.sealer.ledger.SealAll(ctx, records)
+	for _, e := range entries {
+		err = errors.Join(err, s.store.SetSeal(ctx, e.Seal.Job, e.Seal.Attempt, string(e.Seal.Digest)))
+	}
+	return err
+}
+
+// recordUnrun writes the record of a job that ended without a VM, unless that has been begun.
+func (s *Service) recordUnrun(ctx context.Context, job store.Job) error {
+	s.sealer.unrun.Lock()
+	defer s.sealer.unrun.Unlock()
+	if _, err := os.Stat(joblog.Of(s.config.StateDir, job.ID, 0).Events()); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	w, err := s.openRecord(ctx, job, job.Created)
+	if w == nil {
+		return err
+	}
+	return errors.Join(err,
+		w.Append(event.Event{Time: job.Finished, Finished: job.Outcome}),
+		w.Append(event.Event{Time: job.Finished, Teardown: &event.Teardown{Confirmed: true}}), w.Close())
+}
+
+// lastAttempt returns the one whose seal the Check of a completed job shows. Its Job is empty if there is none.
+func (s *Service) lastAttempt(ctx context.Context, job store.Job) (store.Attempt, error) {
+	if job.State != store.Completed {
+		return store.Attempt{}, nil
+	}
+	attempts, err := s.store.Attempts(ctx, job.ID)
+	if err != nil || len(attempts) == 0 {
+		return store.Attempt{}, err
+	}
+	return attempts[len(attempts)-1], nil
+}
+
+// logResolved notes the new outcome of a job that never ran, whose record may have been sealed with the old.
+func (s *Service) logResolved(ctx context.Context, resolved map[string]event.Outcome) {
+	for id, outcome := range resolved {
+		action := ledger.Action{Actor: "daemon", Verb: "job.resolve", Target: id, Detail: string(outcome.Conclusion) + ": " + outcome.Message}
+		if err := s.sealer.ledger.Act(ctx, action); err != nil {
+			s.log.WithField("job", id).WithError(err).Error("the job's new outcome is not in the audit log")
+		}
+	}
+}
