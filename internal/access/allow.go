@@ -92,8 +92,7 @@ func (g *Gate) isPublic(ctx context.Context, job *store.Job, attempt int) (bool,
 	if err != nil {
 		return false, err
 	}
-	public, err := g.publicNow(ctx, repository.Installation, []store.KnownRepository{repository})
-	return len(public) == 1, err
+	return g.publicNow(ctx, repository)
 }
 
 // ranPublic asks it of the latest attempt too, since every attempt's page shows how the job ended.
@@ -125,31 +124,4 @@ func (g *Gate) Repositories(ctx context.Context, c Caller) (ids []int64, all boo
 		return nil, err == nil, err
 	}
 	return slices.Sorted(maps.Keys(has.each)), false, nil
-}
-
-// PublicRepositories returns those that are public now, and have had a job while they were. Anyone may view
-// a job of theirs whose latest attempt is public, or that has attempt 0 and a PublicAt.
-func (g *Gate) PublicRepositories(ctx context.Context) (ids []int64, err error) {
-	if !g.web.Public {
-		return nil, nil
-	}
-	known, err := g.db.KnownRepositories(ctx)
-	if err != nil {
-		return nil, err
-	}
-	installations := map[int64][]store.KnownRepository{}
-	for _, r := range known {
-		if r.WasPublic {
-			installations[r.Installation] = append(installations[r.Installation], r)
-		}
-	}
-	for installation, repositories := range installations {
-		public, err := g.publicNow(ctx, installation, repositories)
-		if err != nil {
-			return nil, err
-		}
-		ids = append(ids, public...)
-	}
-	slices.Sort(ids)
-	return ids, nil
 }

@@ -57,18 +57,12 @@ func (v *visibility) of(id int64) *installation {
 	return v.installations[id]
 }
 
-// sort returns the repositories that are known to be public, and those of which nothing is known.
-func (in *installation) sort(repositories []store.KnownRepository, now time.Time) (public []int64, unknown []store.KnownRepository) {
+func (in *installation) recall(id int64, now time.Time) (public, known bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	for _, r := range repositories {
-		if v := in.verdicts[r.ID]; !now.Before(v.until) {
-			unknown = append(unknown, r)
-		} else if v.public {
-			public = append(public, r.ID)
-		}
-	}
-	return public, unknown
+	v := in.verdicts[id]
+	known = now.Before(v.until)
+	return known && v.public, known
 }
 
 func (in *installation) note(id int64, v verdict) {
@@ -77,41 +71,43 @@ func (in *installation) note(id int64, v verdict) {
 	in.verdicts[id] = v
 }
 
-// publicNow returns those of one installation's repositories that are public. One that GitHub could not be asked about is not.
-func (g *Gate) publicNow(ctx context.Context, id int64, repositories []store.KnownRepository) ([]int64, error) {
-	in := g.visibility.of(id)
-	if public, unknown := in.sort(repositories, g.Now()); len(unknown) == 0 {
+// publicNow reports whether a repository is public. One that GitHub could not be asked about is not.
+func (g *Gate) publicNow(ctx context.Context, r store.KnownRepository) (bool, error) {
+	in := g.visibility.of(r.Installation)
+	if public, known := in.recall(r.ID, g.Now()); known {
 		return public, nil
 	}
 	select {
 	case in.turn <- struct{}{}:
 		defer func() { <-in.turn }()
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return false, ctx.Err()
 	}
+	now := g.Now()
+	if err := g.ask(ctx, in, r, now); err != nil {
+		in.note(r.ID, verdict{until: g.Now().Add(retryAfter)})
+		if now.Sub(in.warned) >= fresh {
+			in.warned = now
+			g.log.WithError(err).WithField("installation", r.Installation).Warn("public jobs need a sign-in until GitHub says that their repositories are still public")
+		}
+	}
+	public, _ := in.recall(r.ID, now)
+	return public, nil
+}
+
+// ask is about one repository while few are wanted, and then about all, at a request for each hundred.
+func (g *Gate) ask(ctx context.Context, in *installation, r store.KnownRepository, now time.Time) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), askTimeout)
 	defer cancel()
-	now := g.Now()
-	_, unknown := in.sort(repositories, now)
-	var err error
-	if len(unknown) > 0 && now.Sub(in.listed) >= fresh && !in.singles.AllowN(now, len(unknown)) {
-		err = g.askAll(ctx, id, in, now)
-		_, unknown = in.sort(repositories, now)
-	}
-	for _, r := range unknown {
-		if err == nil {
-			err = g.askOne(ctx, in, r, now)
-		}
-		if err != nil {
-			in.note(r.ID, verdict{until: g.Now().Add(retryAfter)})
+	if _, known := in.recall(r.ID, now); !known && now.Sub(in.listed) >= fresh && !in.singles.AllowN(now, 1) {
+		if err := g.askAll(ctx, r.Installation, in, now); err != nil {
+			return err
 		}
 	}
-	if err != nil && now.Sub(in.warned) >= fresh {
-		in.warned = now
-		g.log.WithError(err).WithField("installation", id).Warn("public jobs need a sign-in until GitHub says that their repositories are still public")
+	if _, known := in.recall(r.ID, now); known {
+		return nil
 	}
-	public, _ := in.sort(repositories, now)
-	return public, nil
+	return g.askOne(ctx, in, r, now)
 }
 
 func (g *Gate) askOne(ctx context.Context, in *installation, r store.KnownRepository, now time.Time) error {

@@ -11,14 +11,12 @@ import (
 type KnownRepository struct {
 	ID, Installation int64
 	FullName         string
-	// WasPublic says that one of its jobs was made while it was public.
-	WasPublic bool
 }
 
-const selectKnown = `SELECT id, installation_id, full_name, was_public FROM known_repositories`
+const selectKnown = `SELECT id, installation_id, full_name FROM known_repositories`
 
 func scanKnown(scan scanner) (r KnownRepository, err error) {
-	err = scan(&r.ID, &r.Installation, &r.FullName, &r.WasPublic)
+	err = scan(&r.ID, &r.Installation, &r.FullName)
 	return r, err
 }
 

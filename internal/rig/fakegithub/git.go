@@ -43,6 +43,16 @@ const (
 
 // AddRepository makes an empty public repository on which the App is installed.
 func (s *Server) AddRepository(fullName string) (*Repository, error) {
+	r := s.AddWithoutGit(fullName)
+	if err := os.MkdirAll(r.dir, 0o700); err != nil {
+		return nil, err
+	}
+	_, err := r.git("", "init", "--quiet", "--bare", "--template=", "--initial-branch="+DefaultBranch)
+	return r, err
+}
+
+// AddWithoutGit makes one that only the API knows.
+func (s *Server) AddWithoutGit(fullName string) *Repository {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r := &Repository{
@@ -52,11 +62,7 @@ func (s *Server) AddRepository(fullName string) (*Repository, error) {
 	}
 	r.SetVisibility(Public)
 	s.repos[fullName] = r
-	if err := os.MkdirAll(r.dir, 0o700); err != nil {
-		return nil, err
-	}
-	_, err := r.git("", "init", "--quiet", "--bare", "--template=", "--initial-branch="+DefaultBranch)
-	return r, err
+	return r
 }
 
 // Commit points ref at a new commit that has exactly these files, and returns its id. The parent may be "".

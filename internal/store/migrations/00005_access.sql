@@ -4,21 +4,19 @@
 CREATE TABLE known_repositories (
     id              INTEGER PRIMARY KEY,
     installation_id INTEGER NOT NULL,
-    full_name       TEXT    NOT NULL,
-    -- 1 if any of its jobs was made while it was public.
-    was_public      INTEGER NOT NULL
+    full_name       TEXT    NOT NULL
 ) STRICT;
 
 INSERT INTO known_repositories
-SELECT repository_id, installation_id, coalesce(trigger_json ->> 'repository', ''), coalesce(trigger_json ->> 'public_at', 0) != 0
+SELECT repository_id, installation_id, coalesce(trigger_json ->> 'repository', '')
 FROM jobs WHERE seq IN (SELECT max(seq) FROM jobs GROUP BY repository_id);
 
 -- +goose StatementBegin
 CREATE TRIGGER know_repository AFTER INSERT ON jobs BEGIN
     INSERT INTO known_repositories
-    VALUES (new.repository_id, new.installation_id, coalesce(new.trigger_json ->> 'repository', ''), coalesce(new.trigger_json ->> 'public_at', 0) != 0)
-    ON CONFLICT (id) DO UPDATE SET installation_id = excluded.installation_id, full_name = excluded.full_name, was_public = was_public OR excluded.was_public
-    WHERE installation_id != excluded.installation_id OR full_name != excluded.full_name OR was_public < excluded.was_public;
+    VALUES (new.repository_id, new.installation_id, coalesce(new.trigger_json ->> 'repository', ''))
+    ON CONFLICT (id) DO UPDATE SET installation_id = excluded.installation_id, full_name = excluded.full_name
+    WHERE installation_id != excluded.installation_id OR full_name != excluded.full_name;
 END;
 -- +goose StatementEnd
 
