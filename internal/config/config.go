@@ -2,6 +2,7 @@
 package config
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -23,6 +24,8 @@ const DefaultPath = "/etc/firebreak/firebreak.yml"
 
 // Config is the whole file. docs/configuration.md describes each key.
 type Config struct {
+	// Digest is that of the file, if it was loaded from one.
+	Digest string
 	Listen string
 	// PublicURL is where GitHub reaches this daemon, without "/webhook".
 	PublicURL    string
@@ -184,7 +187,11 @@ func Load(name string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Parse(name, dir, data)
+	c, err := Parse(name, dir, data)
+	if err == nil {
+		c.Digest = fmt.Sprintf("sha256:%x", sha256.Sum256(data))
+	}
+	return c, err
 }
 
 // CheckServe says what the daemon needs that the file lacks.

@@ -1,4 +1,4 @@
-// Package daemon puts the webhook, control and a worker together in one process.
+// Package daemon puts the webhook, the pages, control and a worker together in one process.
 package daemon
 
 import (
@@ -56,6 +56,16 @@ func Serve(ctx context.Context, c *config.Config, logger *logrus.Entry) error {
 		return err
 	}
 	defer db.Close()
+	kept, err := openRecords(ctx, c, db, logger)
+	if err != nil {
+		return err
+	}
+	defer kept.Close()
+	group, ctx := errgroup.WithContext(ctx)
+	pages, err := kept.pages(ctx, app, host)
+	if err != nil {
+		return err
+	}
 
 	service := jobs.NewService(c, db, app, logger)
 	hook, err := webhook.New(webhook.Options{
@@ -69,14 +79,20 @@ func Serve(ctx context.Context, c *config.Config, logger *logrus.Entry) error {
 		return err
 	}
 	defer listener.Close()
+	if err := kept.logStart(ctx); err != nil {
+		return err
+	}
 	stop, err := service.Start(ctx)
 	if err != nil {
 		return err
 	}
 	defer stop()
 
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return listener.Serve(ctx, routes(hook, db)) })
+	group.Go(func() error { return listener.Serve(ctx, routes(hook, pages, db)) })
+	group.Go(func() error {
+		kept.follow(ctx)
+		return nil
+	})
 	go listener.keepCertifying(ctx, logger)
 	logger.WithField("address", listener.Addr().String()).Info("listening")
 	// Deliveries are taken meanwhile: GitHub would not send them again.
@@ -112,8 +128,9 @@ func CheckEmulation(host *machine.Host) error {
 	return nil
 }
 
-func routes(hook http.Handler, db *store.Store) http.Handler {
+func routes(hook, pages http.Handler, db *store.Store) http.Handler {
 	mux := http.NewServeMux()
+	mux.Handle("/", pages)
 	mux.Handle("/webhook", hook)
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, r *http.Request) {
 		if db.Ping(r.Context()) != nil {

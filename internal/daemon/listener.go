@@ -15,10 +15,11 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/web"
 )
 
-// maxConnections bounds the memory that idle clients can hold.
-const maxConnections = 1024
+// connections bounds the memory that idle clients can hold.
+func connections(c *config.Config) int { return max(1024, web.Connections(c)) }
 
 // Listener is the configured address, with TLS if the configuration asks for it.
 type Listener struct {
@@ -32,7 +33,7 @@ func Listen(ctx context.Context, c *config.Config, logger *logrus.Entry) (*Liste
 		return nil, err
 	}
 	l := &Listener{}
-	// There is no HTTP/2: with one request to a connection, maxConnections bounds requests too.
+	// There is no HTTP/2: with one request to a connection, the bound on connections is one on requests too.
 	settings := &tls.Config{MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}
 	var err error
 	if c.TLS.ACME != nil {
@@ -51,7 +52,7 @@ func Listen(ctx context.Context, c *config.Config, logger *logrus.Entry) (*Liste
 	if err != nil {
 		return nil, fmt.Errorf("%w; free that address, or change the listen setting", err)
 	}
-	if l.Listener = netutil.LimitListener(plain, maxConnections); c.TLS.On() {
+	if l.Listener = netutil.LimitListener(plain, connections(c)); c.TLS.On() {
 		l.Listener = tls.NewListener(l.Listener, settings)
 	}
 	return l, nil

@@ -74,21 +74,25 @@ func Exists(dir string) bool {
 
 // Open opens the database that a daemon has made in dir.
 func Open(ctx context.Context, dir string) (*Store, error) {
-	f, err := os.OpenFile(filepath.Join(dir, fileName), os.O_RDWR, 0)
-	switch {
+	switch err := access(dir); {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("there is no database in %s; start `firebreak serve` first, or give the same --config that it has", dir)
 	case err != nil:
 		return nil, fmt.Errorf("%w; run this with sudo", err)
 	}
-	_ = f.Close()
 	return open(ctx, dir, false)
 }
 
 // Writable reports whether dir has a database that this user could change.
-func Writable(dir string) bool {
-	// It must not open the file: closing any descriptor of it would drop the locks that SQLite holds in this process.
-	return unix.Access(filepath.Join(dir, fileName), unix.W_OK) == nil
+func Writable(dir string) bool { return access(dir) == nil }
+
+// access must not open the file: closing any descriptor of it would drop the locks that SQLite holds in this process.
+func access(dir string) error {
+	path := filepath.Join(dir, fileName)
+	if err := unix.Access(path, unix.R_OK|unix.W_OK); err != nil {
+		return &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return nil
 }
 
 func open(ctx context.Context, dir string, upgrade bool) (*Store, error) {
