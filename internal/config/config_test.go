@@ -1,6 +1,7 @@
 package config
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"reflect"
@@ -31,8 +32,10 @@ func TestManualIsTrue(t *testing.T) {
 	for name, served := range map[string]bool{"acme/app": true, "ACME/App": true, "acme-evil/app": false, "other/acme": false} {
 		must.Equal(t, name, c.Repositories.Match(name), served)
 	}
-	if got := must.Get(load(t, examples[1][1])); !reflect.DeepEqual(got, Default()) {
-		t.Errorf("the manual has\n%+v\nand the defaults are\n%+v", got, Default())
+	want := Default()
+	want.Digest = fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(examples[1][1])))
+	if got := must.Get(load(t, examples[1][1])); !reflect.DeepEqual(got, want) {
+		t.Errorf("the manual has\n%+v\nand the defaults are\n%+v", got, want)
 	}
 }
 
