@@ -78,7 +78,7 @@ func (v *jobsView) whyNoArtifacts(job store.Job) string {
 	}
 }
 
-func copyOut(blob *os.File, path string) error {
+func copyOut(blob io.Reader, path string) error {
 	if path == "-" {
 		if term.IsTerminal(int(os.Stdout.Fd())) {
 			return errors.New("a job's bytes are not for a terminal; redirect stdout, or give -o a file")

@@ -24,8 +24,8 @@ func auditCommand() *cobra.Command {
 	cmd := group("audit", "Export, verify and search the records of jobs")
 	v := &auditView{configFile: addConfigFlag(cmd, configUsage)}
 	cmd.PersistentFlags().BoolVar(&v.asJSON, "json", false, "print JSON")
-	cmd.AddCommand(v.checkpointCommand())
 	cmd.AddCommand(v.searchCommand(), v.exposureCommand(), v.findingsCommand(), v.reindexCommand())
+	cmd.AddCommand(v.exportCommand(), v.verifyCommand(), v.keyCommand(), v.logCommand(), v.checkpointCommand(), v.checkCommand(), v.verifyLogCommand())
 	return cmd
 }
 

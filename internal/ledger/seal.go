@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,23 +38,33 @@ type Unsealed struct {
 // Seal seals an attempt's record over the bytes that are there, even none, and returns its entry once that is durable.
 // If it has been sealed before, it returns that entry. incomplete is the reason to give if the record is not whole.
 func (l *Ledger) Seal(ctx context.Context, job event.Job, incomplete string) (Entry, error) {
-	entries, err := l.SealAll(ctx, []Unsealed{{job, incomplete}})
+	entries, err := l.sealBatch(ctx, []Unsealed{{job, incomplete}})
 	if err != nil {
 		return Entry{}, err
 	}
 	return entries[0], nil
 }
 
-// SealAll is Seal for many records, and much quicker. After an error it returns the entries of those before some point.
-func (l *Ledger) SealAll(ctx context.Context, records []Unsealed) (entries []Entry, err error) {
-	for some := range slices.Chunk(records, batch) {
-		sealed, err := l.sealBatch(ctx, some)
-		if err != nil {
+// SealAll is Seal for many records, and much quicker. One that cannot be sealed holds up no other:
+// there is an entry for each record, also beside an error, and it lacks its Seal where that failed.
+func (l *Ledger) SealAll(ctx context.Context, records []Unsealed) (entries []Entry, failed error) {
+	entries = make([]Entry, len(records))
+	for from := 0; from < len(records); from += batch {
+		some := records[from:min(from+batch, len(records))]
+		if sealed, err := l.sealBatch(ctx, some); err == nil {
+			copy(entries[from:], sealed)
+			continue
+		}
+		if err := l.Ready(ctx); err != nil {
 			return entries, err
 		}
-		entries = append(entries, sealed...)
+		for i, r := range some {
+			var err error
+			entries[from+i], err = l.Seal(ctx, r.Job, r.Incomplete)
+			failed = cmp.Or(failed, err)
+		}
 	}
-	return entries, nil
+	return entries, failed
 }
 
 // sealBatch makes each seal.json durable before its entry. So an entry always has its seal, and a seal

@@ -55,7 +55,8 @@ type envelope struct {
 }
 
 type signature struct {
-	KeyID Digest `json:"keyid"`
+	// KeyID stays empty: DSSE libraries each derive their own, and pass over a signature that has another.
+	KeyID string `json:"keyid"`
 	Sig   []byte `json:"sig"`
 }
 
@@ -80,7 +81,7 @@ func (s Statement) Sign(key ed25519.PrivateKey) ([]byte, error) {
 		return nil, err
 	}
 	e := envelope{PayloadType: payloadType, Payload: payload}
-	e.Signatures = []signature{{PublicOf(key).ID(), ed25519.Sign(key, e.signed())}}
+	e.Signatures = []signature{{Sig: ed25519.Sign(key, e.signed())}}
 	seal, err := json.Marshal(e)
 	return append(seal, '\n'), err
 }

@@ -159,7 +159,7 @@ func parseManifest(data []byte) (*Manifest, error) {
 	err := json.Unmarshal(data, &m)
 	switch {
 	case m.Format > Format:
-		return nil, fmt.Errorf("the file has format %d, and this Firebreak knows up to %d; %w", m.Format, Format, ErrNewer)
+		return nil, newer(m.Format)
 	case err != nil || m.Format != Format:
 		return nil, fmt.Errorf("%s is not well-formed", ManifestFile)
 	}
@@ -200,7 +200,7 @@ func (v *verifier) authenticate() error {
 	newest := proofs[len(proofs)-1].Key
 	if vouching == nil {
 		v.verdict.NeedsKey = newest.ID()
-		return fmt.Errorf("it is not signed by the key given, but by %s; if the host's key has been rotated, %s", newest.ID(), getKey)
+		return otherKey(newest)
 	}
 	if v.trust.Seal != "" && v.trust.Seal != digest {
 		return fmt.Errorf("its seal is %s, and not the one expected, %s", digest, v.trust.Seal)
@@ -210,7 +210,11 @@ func (v *verifier) authenticate() error {
 	return nil
 }
 
-const getKey = "get the present one from its operator (`firebreak audit key`), never from the file"
+const getKey = "get the present key from the host's operator (`firebreak audit key`), never from the file"
+
+func otherKey(signer PublicKey) error {
+	return fmt.Errorf("it is not signed by the key given, but by %s; if the key has been rotated, %s, and a new export if this one is older than that key", signer.ID(), getKey)
+}
 
 // doubts says so if the key that vouches has been replaced, since that may have been because it was stolen.
 func (t Trust) doubts(vouching, newest PublicKey) []string {
