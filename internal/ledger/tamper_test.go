@@ -90,7 +90,7 @@ func TestA16AnyChangeToTheEventsFailsAndIsNamed(t *testing.T) {
 				first++
 			}
 			v := verify(f.pack(rapid.Permutation(exportOrder).Draw(t, "order")...), key)
-			// Past 256 events the seal marks only some. What leaves the chain whole is then narrowed down to the stretch between two.
+			// Of 608 events the seal marks every fourth. What leaves the chain whole is then narrowed down to the stretch between two.
 			exact := len(sealed) <= 256 || !rebuilt && first < int64(len(linesOf(f[record.EventsFile])))
 			last := max(v.Event, v.Through)
 			switch {

@@ -23,9 +23,10 @@ type Summary struct {
 	chained int64
 	head    Digest
 	// broken is the first fault of the chain, and suspect the line that is to blame for it.
-	broken    string
-	suspect   int64
-	unchained bool
+	broken  string
+	suspect int64
+	// late is the first line after a teardown.
+	late int64
 	// unlinked is the digest of the line at which the chain broke, if only its prev was wrong.
 	unlinked Digest
 
@@ -84,15 +85,12 @@ func (s *Summary) link(line Line, raw rawLine, malformed error) {
 	case malformed != nil:
 		fault("event %d %v", n, malformed)
 	case n == 1 && line.Seq == 0:
-		s.unchained = true
-		fault("the events are not chained")
+		fault("event 1 has no number: the events are not chained")
 	case line.Seq != n:
 		fault("event %d is missing or out of place: event %d is there instead", n, line.Seq)
 	case line.Prev != s.head:
 		s.unlinked = DigestOf(raw.data)
 		fault("event %d does not follow from the one before", n)
-	case s.teardown != nil:
-		fault("event %d comes after the teardown", n)
 	default:
 		s.chained, s.head = n, DigestOf(raw.data)
 	}
@@ -104,6 +102,8 @@ func (s *Summary) read(e event.Event) {
 	}
 	if s.lines == 1 {
 		s.job = e.Job
+	} else if s.teardown != nil {
+		s.late = cmp.Or(s.late, s.lines)
 	}
 	s.machine, s.outcome, s.teardown = cmp.Or(e.Machine, s.machine), cmp.Or(e.Finished, s.outcome), cmp.Or(e.Teardown, s.teardown)
 	if c := e.Collected; c != nil && c.Kept() && (c.Kind == event.Artifacts || c.Kind == event.JUnit) {
@@ -118,6 +118,8 @@ func (s *Summary) lacks(job string, attempt int) string {
 		return "there are no events"
 	case s.broken != "":
 		return s.broken
+	case s.late != 0:
+		return fmt.Sprintf("event %d comes after the teardown", s.late)
 	case s.job == nil || s.job.ID != job || s.job.Attempt != attempt:
 		return "the first event does not name this job"
 	case s.outcome == nil:
@@ -162,17 +164,18 @@ func (s *Summary) lacksFile(st Statement) string {
 func (s *Summary) blame(p Predicate) (first, last int64, problem string) {
 	same, differs := p.Marks.compare(s.marks)
 	first, last = same+1, cmp.Or(differs, s.lines+1)
-	if p.Incomplete == "" {
-		last = max(first, min(last, p.Events, s.lines+1))
+	if p.Incomplete == "" && s.lines == p.Events {
+		last = max(first, min(last, p.Events))
 	}
 	suspect := s.suspect
 	if s.unlinked != "" && s.unlinked == p.Head {
 		suspect = s.chained // the seal vouches for the last line
 	}
-	switch {
-	case !s.unchained && first <= suspect && suspect <= last && suspect == s.chained+1 && s.unlinked == "":
-		return suspect, suspect, s.broken
-	case !s.unchained && first <= suspect && suspect <= last:
+	// A break may have been there when an incomplete record was sealed, and then says nothing.
+	if first <= suspect && suspect <= last && (p.Incomplete == "" || suspect <= p.Events) {
+		if suspect > s.chained && s.unlinked == "" {
+			return suspect, suspect, s.broken
+		}
 		first, last = suspect, suspect
 	}
 	switch {

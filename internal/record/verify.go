@@ -206,7 +206,10 @@ func (v *verifier) authenticate() error {
 		return fmt.Errorf("its seal is %s, and not the one expected, %s", digest, v.trust.Seal)
 	}
 	v.sealed = &statement
-	v.verdict = Verdict{Seal: digest, Key: vouching.Key.ID(), Ledger: &ledger, Predicate: &statement.Predicate, Warnings: v.trust.doubts(vouching.Key, newest)}
+	v.verdict = Verdict{Seal: digest, Key: vouching.Key.ID(), Ledger: &ledger, Predicate: &statement.Predicate}
+	if v.trust.Seal == "" || len(v.removals) > 0 { // or else the digest has vouched for it all
+		v.verdict.Warnings = v.trust.doubts(vouching.Key, newest)
+	}
 	return nil
 }
 
@@ -219,8 +222,6 @@ func otherKey(signer PublicKey) error {
 // doubts says so if the key that vouches has been replaced, since that may have been because it was stolen.
 func (t Trust) doubts(vouching, newest PublicKey) []string {
 	switch {
-	case t.Seal != "":
-		return nil
 	case vouching != newest:
 		return []string{fmt.Sprintf("the file says that the key given has been replaced by %s; a thief of the old key could have made this file, so %s", newest.ID(), getKey)}
 	case vouching != t.Keys[0]:
