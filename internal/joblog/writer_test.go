@@ -83,8 +83,8 @@ func TestA16ARecordThatLostAWriteGetsNoTeardown(t *testing.T) {
 
 func TestLinesOfOldAndTornRecordsAreRead(t *testing.T) {
 	dir, got := Dir(t.TempDir()), ""
-	for range dir.Lines() {
-		t.Error("a missing file has a line")
+	for line, err := range dir.Lines() {
+		t.Errorf("a missing file yields %v, %v", line, err)
 	}
 	must.Write(t, dir.Events(), `{"time":"2026-01-02T03:04:05Z","lookup":{"host":"a"}}`+"\nnonsense\n"+`{"lookup":{"host":"b"}}`+"\n"+`{"lookup":{"ho`)
 	for line, err := range dir.Lines() {

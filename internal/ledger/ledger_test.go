@@ -231,7 +231,6 @@ func TestRemovedPartsAreDeclaredAndCannotBeFaked(t *testing.T) {
 	h := newHost(t)
 	h.run("job", 0)
 	h.run("other", 0)
-	f := unpack(h.export("job"))
 	var small bytes.Buffer
 	must.Do(t, h.Export(t.Context(), &small, "job", 1))
 	states := func(v record.Verdict) (s string) {
@@ -254,7 +253,7 @@ func TestRemovedPartsAreDeclaredAndCannotBeFaked(t *testing.T) {
 
 	// Another job's removal is in the ledger too, and excuses nothing.
 	remove("other", ledger.Logs)
-	f = unpack(h.export("job"))
+	f := unpack(h.export("job"))
 	unpack(h.export("other")).editManifest(func(other *record.Manifest) {
 		f.editManifest(func(m *record.Manifest) { m.Proofs[0].Entries[1] = other.Proofs[0].Entries[1] })
 	})

@@ -10,8 +10,12 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/event"
 )
 
-// maxMalformed bounds the lines that are parsed in vain, so that a file of newlines is quick to refuse.
-const maxMalformed = 1000
+const (
+	// finerMarks lets events that have grown be compared at each of the seal's marks.
+	finerMarks = 16 * maxMarks
+	// maxUnchained bounds the lines that a verifier reads after a break, since only those compress a thousandfold.
+	maxUnchained = 1 << 24
+)
 
 // Summary is what one pass over a file of events found.
 type Summary struct {
@@ -39,24 +43,27 @@ type Summary struct {
 }
 
 // Scan reads events for sealing. Only a failure to read is an error.
-func Scan(r io.Reader) (*Summary, error) { return scan(r, maxMarks) }
+func Scan(r io.Reader) (*Summary, error) { return scan(r, false) }
 
-func scan(r io.Reader, marks int64) (*Summary, error) {
-	s, sum, size, malformed := &Summary{collected: map[Name]Digest{}}, sha256.New(), new(counter), 0
-	seen := io.MultiWriter(sum, size)
-	for raw, err := range rawLines(r, seen) {
+func scan(r io.Reader, verifying bool) (*Summary, error) {
+	s, sum, size, marks := &Summary{collected: map[Name]Digest{}}, sha256.New(), new(counter), int64(maxMarks)
+	if verifying {
+		marks = finerMarks
+	}
+	for raw, err := range rawLines(r, io.MultiWriter(sum, size)) {
 		if err != nil {
 			return nil, err
 		}
 		s.lines++
 		s.marks.add(s.lines, sum, marks)
-		if malformed == maxMalformed {
+		// A verifier needs to parse the line at which the chain breaks, and the next.
+		if past := s.lines - s.chained; verifying && past > maxUnchained {
+			return nil, fmt.Errorf("%s, and over %d lines follow", s.broken, maxUnchained)
+		} else if verifying && past > 2 {
 			continue
 		}
 		line, err := raw.parse()
-		if s.link(line, raw, err); err != nil {
-			malformed++
-		} else {
+		if s.link(line, raw, err); err == nil {
 			s.read(line.Event)
 		}
 	}

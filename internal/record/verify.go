@@ -11,14 +11,12 @@ import (
 )
 
 const (
-	// maxDocument bounds the manifest and the seal, which are held in memory.
-	maxDocument = 16 << 20
+	// The manifest and the seal are held in memory. The first has room for a thousand keys.
+	maxManifest, maxDocument = 4 << 20, 16 << 20
 	// maxUnvouched bounds what is read before a trusted key has vouched for the files' sizes.
 	maxUnvouched = 2 << 30
 	// slack is how much larger than sealed the events may be, and still be read to find the one that is wrong.
 	slack = 4 * MaxLine
-	// finerMarks lets events that have grown be compared at each of the seal's marks.
-	finerMarks = 16 * maxMarks
 )
 
 // ErrNewer is for a file of a later format, on which this program can give no verdict.
@@ -99,7 +97,7 @@ func (v *verifier) take(m Member) (err error) {
 	}
 	if m.Name != EventsFile {
 		v.files[m.Name], err = Measure(m.Name, m)
-	} else if v.events, err = scan(m, finerMarks); err == nil {
+	} else if v.events, err = scan(m, true); err == nil {
 		v.files[m.Name] = v.events.File
 	}
 	if err != nil {
@@ -136,7 +134,7 @@ func notSealed(got, want File) error {
 }
 
 func (v *verifier) takeDocument(m Member) error {
-	if m.Size > maxDocument {
+	if m.Size > maxDocument || m.Name == ManifestFile && m.Size > maxManifest {
 		return fmt.Errorf("%s is too large", m.Name)
 	}
 	data, err := io.ReadAll(m)
@@ -235,19 +233,18 @@ func (v *verifier) conclude(err error) (Verdict, error) {
 	if err == nil {
 		lack, err = v.compare()
 	}
+	p := v.verdict.Predicate
+	v.verdict.TeardownConfirmed = err == nil && p != nil && p.Teardown != nil && p.Teardown.Confirmed
 	switch {
 	case errors.Is(err, ErrNewer):
 		return Verdict{}, err
 	case err != nil:
 		v.verdict.Status, v.verdict.Problem, v.verdict.Files = Invalid, err.Error(), nil
-		return v.verdict, nil
 	case lack != "":
 		v.verdict.Status, v.verdict.Problem = Incomplete, lack
 	default:
 		v.verdict.Status = Valid
 	}
-	p := v.verdict.Predicate
-	v.verdict.TeardownConfirmed = p != nil && p.Teardown != nil && p.Teardown.Confirmed
 	return v.verdict, nil
 }
 

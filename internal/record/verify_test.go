@@ -131,6 +131,14 @@ func TestHostileArchivesAreInvalid(t *testing.T) {
 	}
 }
 
+func TestABombOfLinesIsNotReadToItsEnd(t *testing.T) {
+	if testing.Short() {
+		t.Skip("slow under the race detector")
+	}
+	v := verdictOn(zip(tarOf(regular("events.jsonl", bytes.Repeat([]byte("\n"), 2*maxUnchained)))))
+	must.Contain(t, v.Problem, "event 1 is not well-formed, and over 16777216 lines follow")
+}
+
 func TestAnExportThatWasPackedAgainVerifies(t *testing.T) {
 	members := []member{{Header: tar.Header{Name: "./", Typeflag: tar.TypeDir}}}
 	for _, m := range slices.Backward(membersOf(fixture("whole.tar.gz"))) {
