@@ -39,7 +39,7 @@ type agent struct {
 	tools    *os.File // the root in which Firebreak's own git runs
 	disks    disks
 	cache    *cacheDrive   // nil unless one is mounted
-	programs *programWatch // nil until a step asks for one
+	programs *programWatch // nil until a rehearsal, or a step that asks for one
 }
 
 func serve() error {

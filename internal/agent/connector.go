@@ -23,7 +23,7 @@ const (
 // connector is a socket on which the kernel tells of each fork and exec.
 type connector struct{ fd int }
 
-// openConnector fails on a kernel that has none.
+// openConnector fails on a kernel that has none. The kernel makes no notices until begin.
 func openConnector() (*connector, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_CONNECTOR)
 	if err != nil {
@@ -37,14 +37,17 @@ func openConnector() (*connector, error) {
 	}
 	if err == nil {
 		err = errors.Join(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, connectorQueue),
-			unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))
+			unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}),
+			c.ask(connectorIgnore))
 	}
 	if err != nil {
-		c.close()
+		_ = unix.Close(fd)
 		return nil, err
 	}
 	return c, nil
 }
+
+func (c *connector) begin() { _ = c.ask(connectorListen) }
 
 func (c *connector) ask(operation uint32) error {
 	var message [connectorHeader + 4]byte

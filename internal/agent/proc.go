@@ -79,6 +79,7 @@ type sighting struct {
 	kernel            bool
 }
 
+func (p *poller) begin() {}
 func (p *poller) wait()  { time.Sleep(pollEvery) }
 func (p *poller) close() {}
 

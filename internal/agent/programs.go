@@ -78,6 +78,7 @@ func (t *tree) send(report func(guest.Programs)) {
 
 // lookout is a way to learn of forks and execs.
 type lookout interface {
+	begin()
 	// wait returns when there may be something to gather. gather does not wait.
 	wait()
 	gather(*tree)
@@ -88,12 +89,17 @@ type lookout interface {
 type programWatch struct {
 	tree    tree
 	lookout lookout
+	begun   chan struct{}
 	// gathering guards all of the tree but what is unsent.
 	gathering sync.Mutex
 }
 
-func watchPrograms(most uint32) *programWatch {
-	w := &programWatch{tree: tree{proc: "/proc", running: map[int32]uint32{}, most: most}}
+// prepareWatch makes a watch that costs nothing until it begins, and so can be in a snapshot.
+func (a *agent) prepareWatch() {
+	if a.programs != nil {
+		return
+	}
+	w := &programWatch{tree: tree{proc: "/proc", running: map[int32]uint32{}}, begun: make(chan struct{})}
 	if c, err := openConnector(); err == nil {
 		w.lookout = c
 	} else {
@@ -108,11 +114,12 @@ func watchPrograms(most uint32) *programWatch {
 		close(ready)
 		for more := true; more; more = w.gather() {
 			w.lookout.wait()
+			<-w.begun
 		}
 		w.lookout.close()
 	}()
 	<-ready
-	return w
+	a.programs = w
 }
 
 func (w *programWatch) gather() (more bool) {
@@ -154,8 +161,13 @@ func (w *programWatch) forward(report func(guest.Programs)) (stop func()) {
 func (a *agent) reportPrograms(run guest.Run, report func(guest.Programs)) (stop func()) {
 	if run.Programs == 0 {
 		return func() {}
-	} else if a.programs == nil {
-		a.programs = watchPrograms(run.Programs)
 	}
-	return a.programs.forward(report)
+	a.prepareWatch()
+	w := a.programs
+	if w.tree.most == 0 {
+		w.tree.most = run.Programs
+		close(w.begun)
+		w.lookout.begin()
+	}
+	return w.forward(report)
 }

@@ -13,6 +13,7 @@ import (
 // rehearse does what the start of a job does, and undoes it. It runs only programs of the default
 // image: the host may be about to take a snapshot, which must be of a guest that has run nothing of a stranger's.
 func (a *agent) rehearse(o guest.Objects, pack io.Reader) error {
+	a.prepareWatch()
 	err := a.checkOut(o, pack)
 	if err == nil && a.disks.tools == "" {
 		_, err = a.run(guest.Run{Script: "echo rehearsal"}, nil, io.Discard, io.Discard)
