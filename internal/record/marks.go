@@ -43,14 +43,11 @@ func (m *Marks) add(line int64, file hash.Hash, limit int64) {
 	m.Every, m.Sums = 2*m.Every, kept
 }
 
-// compare returns the last line up to which both files are known to agree, and the first by which they differ, or 0.
-func (m Marks) compare(other Marks) (same, differs int64) {
+// compare returns the range of lines in which two different files first differ.
+func (m Marks) compare(other Marks) (first, last int64) {
 	every := max(m.Every, other.Every, 1)
-	for line := every; m.at(line) != nil && other.at(line) != nil; line += every {
-		if !bytes.Equal(m.at(line), other.at(line)) {
-			return same, line
-		}
-		same = line
+	for last = every; m.at(last) != nil && bytes.Equal(m.at(last), other.at(last)); {
+		last += every
 	}
-	return same, 0
+	return last - every + 1, last
 }

@@ -169,9 +169,8 @@ func (s *Summary) lacksFile(st Statement) string {
 
 // blame returns the range of events in which the first one lies that is not as it was sealed, and says so.
 func (s *Summary) blame(p Predicate) (first, last int64, problem string) {
-	same, differs := p.Marks.compare(s.marks)
-	first, last = same+1, cmp.Or(differs, s.lines+1)
-	if p.Incomplete == "" && s.lines == p.Events {
+	first, last = p.Marks.compare(s.marks)
+	if last = min(last, s.lines+1); p.Incomplete == "" && s.lines == p.Events {
 		last = max(first, min(last, p.Events))
 	}
 	suspect := s.suspect
