@@ -12,6 +12,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
 	"github.com/firebreak-ci/firebreak/internal/units"
@@ -19,7 +20,10 @@ import (
 
 func (v *jobsView) addArtifacts(add addJobCommand) {
 	var output, dir string
-	cmd := add("artifacts JOB", "List, copy or unpack a job's artifacts", 1, func(_ context.Context, job store.Job) error {
+	cmd := add("artifacts JOB", "List, copy or unpack a job's artifacts", 1, func(ctx context.Context, job store.Job) error {
+		if err := v.checkKept(ctx, job, ledger.Artifacts); err != nil {
+			return err
+		}
 		blob, err := os.Open(joblog.Of(v.stateDir, job.ID, job.Attempt).Artifacts())
 		if errors.Is(err, fs.ErrNotExist) {
 			return fmt.Errorf("job %s has no artifacts: %s", job.ID, v.whyNoArtifacts(job))

@@ -26,6 +26,7 @@ func auditCommand() *cobra.Command {
 	cmd.PersistentFlags().BoolVar(&v.asJSON, "json", false, "print JSON")
 	cmd.AddCommand(v.searchCommand(), v.exposureCommand(), v.findingsCommand(), v.reindexCommand())
 	cmd.AddCommand(v.exportCommand(), v.verifyCommand(), v.keyCommand(), v.logCommand(), v.checkpointCommand(), v.checkCommand(), v.verifyLogCommand())
+	cmd.AddCommand(v.statusCommand(), v.resendCommand(), v.holdCommand(), v.releaseCommand(), v.pruneCommand())
 	return cmd
 }
 

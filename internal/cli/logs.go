@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -10,6 +11,8 @@ import (
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/ledger"
+	"github.com/firebreak-ci/firebreak/internal/retention"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
 )
@@ -18,6 +21,13 @@ type logFlags struct{ follow, raw, console bool }
 
 func (v *jobsView) logs(ctx context.Context, job store.Job, f logFlags) error {
 	signal.Reset() // there is nothing to clean up, and a blocked write must not outlast Ctrl-C
+	part := ledger.Logs
+	if v.asJSON && !f.console {
+		part = ledger.Events
+	}
+	if err := v.checkKept(ctx, job, part); err != nil {
+		return err
+	}
 	var out io.Writer = os.Stdout
 	if !f.raw {
 		// Even into a pipe: that mostly ends at a terminal too.
@@ -41,6 +51,15 @@ func (v *jobsView) logs(ctx context.Context, job store.Job, f logFlags) error {
 			return err
 		}
 	}
+}
+
+// checkKept says so if retention has taken a part of the job's last record.
+func (v *jobsView) checkKept(ctx context.Context, job store.Job, part ledger.Part) error {
+	gone, err := retention.Gone(ctx, v.db, job.ID, job.Attempt)
+	if removed := gone.Of(part); removed != nil {
+		return fmt.Errorf("job %s: %s", job.ID, removed)
+	}
+	return err
 }
 
 func (v *jobsView) logPath(job store.Job, f logFlags) string {

@@ -12,7 +12,9 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/report"
+	"github.com/firebreak-ci/firebreak/internal/retention"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
 	"github.com/firebreak-ci/firebreak/internal/units"
@@ -80,25 +82,36 @@ func (v *jobsView) list(ctx context.Context, limit uint) error {
 	return table.Flush()
 }
 
-func (v *jobsView) show(_ context.Context, job store.Job) error {
+func (v *jobsView) show(ctx context.Context, job store.Job) error {
 	r, err := joblog.Report(v.stateDir, job)
+	if err != nil {
+		return err
+	}
+	gone, err := retention.Gone(ctx, v.db, job.ID, job.Attempt)
 	if err != nil {
 		return err
 	}
 	if v.asJSON {
 		return writeJSON(os.Stdout, struct {
 			jobSummary
-			Rights jobfile.Rights `json:"rights"`
-			Notes  []string       `json:"notes"`
-			Asks   *store.Ask     `json:"asks,omitempty"`
-			Report *report.Report `json:"report"`
-		}{summarise(job), job.Plan.Rights, job.Notes(), job.Asks(), r})
+			Rights  jobfile.Rights     `json:"rights"`
+			Notes   []string           `json:"notes"`
+			Asks    *store.Ask         `json:"asks,omitempty"`
+			Report  *report.Report     `json:"report"`
+			Removed retention.Removals `json:"removed,omitempty"`
+		}{summarise(job), job.Plan.Rights, job.Notes(), job.Asks(), r, gone})
 	}
 	table := newTable()
 	fmt.Fprintf(table, "Job\t%s (%s)\nFor\t%s at %s, %s\nState\t%s, attempt %d\nResult\t%s\n",
 		job.Name, job.ID, summarise(job).subject(), job.HeadSHA, job.Trust, job.State, job.Attempt, r.Headline())
 	if why := job.Waiting(); why != "" {
 		fmt.Fprintf(table, "Waiting\t%s\n", why)
+	}
+	for _, removed := range gone {
+		fmt.Fprintf(table, "Removed\t%s\n", text.Line(removed.String()))
+	}
+	if gone.Of(ledger.Events) != nil {
+		r.Steps = nil // they would read as if they had not run
 	}
 	if rights := job.Plan.Rights; rights.Image != "" {
 		fmt.Fprintf(table, "Rights\timage %s, %d vCPU, %s memory, %s disk, %s; egress: %s\n",

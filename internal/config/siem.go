@@ -198,7 +198,7 @@ func (d Destination) mistake(hasScheme, plaintext bool) string {
 	local := d.URL.Scheme == "unix" || address.Unmap().IsLoopback() || strings.EqualFold(d.URL.Hostname(), "localhost")
 	switch {
 	case !encrypted && !local && !plaintext:
-		return fmt.Sprintf("%s would carry records over the network unencrypted; use https:// or tls://, or set allow_plaintext: true", d.Address())
+		return fmt.Sprintf("%s would carry records, and any token, over the network unencrypted; use https:// or tls://, or set allow_plaintext: true", d.Address())
 	case !encrypted && d.CAFile+d.CertFile+d.KeyFile != "":
 		return "ca_file, cert_file and key_file need TLS; use https:// or tls://, or remove them"
 	case (d.CertFile == "") != (d.KeyFile == ""):

@@ -35,7 +35,7 @@ func (rs Removals) Of(part ledger.Part) *Removed {
 }
 
 // Gone returns the parts that retention has taken from a record. It is one look-up by key, and reads no file.
-// Logs covers the console, the JUnit files and the annotations too.
+// Logs covers the console and the annotations too, and Artifacts the JUnit files.
 func Gone(ctx context.Context, db *store.Store, job string, attempt int) (gone Removals, err error) {
 	parts, err := db.PartsOf(ctx, job, attempt)
 	if err != nil && errors.Is(db.CheckKeeping(ctx), store.ErrNoKeeping) {

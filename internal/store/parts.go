@@ -108,7 +108,7 @@ type PartTotal struct {
 	Records int64     `json:"records"`
 	Bytes   int64     `json:"bytes"`
 	Held    int64     `json:"held"`
-	Oldest  time.Time `json:"oldest"`
+	Oldest  time.Time `json:"oldest,omitzero"`
 }
 
 // PartTotals reads every part that is kept.
