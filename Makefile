@@ -12,7 +12,7 @@ OPENAPI := .cache/openapi-$(OPENAPI_VERSION)/api.github.com.json
 FUZZ_TIME ?= 100000x
 
 .NOTPARALLEL:
-.PHONY: build install demo test test-full test-tuned lint unit bench bench-deliveries bench-programs fuzz test-programs test-packages clean
+.PHONY: build install demo test test-full test-tuned lint unit bench bench-audit bench-deliveries bench-programs fuzz test-programs test-packages clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -58,6 +58,11 @@ bench-programs:
 	$(BUILD) -o .cache/bench/ ./cmd/... ./scripts/labhost ./scripts/benchimages ./scripts/benchtable
 	CGO_ENABLED=0 go test -trimpath -vet=off -c -o .cache/bench/bench.test ./internal/bench/vms
 	musl-gcc -static -Os -o .cache/bench/floor-init internal/bench/vms/testdata/floor-init.c
+
+AUDIT_JOBS ?= 100000
+AUDIT_EVENTS ?= 10000000
+bench-audit:
+	AUDIT_JOBS=$(AUDIT_JOBS) AUDIT_EVENTS=$(AUDIT_EVENTS) go test -run '^$$' -bench . -benchtime 1x -timeout=60m ./internal/audit
 
 bench-deliveries:
 	go test -run '^$$' -bench Deliveries -benchtime 30000x -timeout=30m -exec $(ROOT) ./jobs

@@ -207,3 +207,18 @@ func TestAJobThatFitsOnlyWithoutItsCacheRunsWithout(t *testing.T) {
 	must.Equal(t, "the drive", c.size, 0)
 	must.Contain(t, said, "off", "no room", "limits.cache")
 }
+
+func TestAHitNamesTheGenerationThatWasSaved(t *testing.T) {
+	r := newCacheRig(t, "")
+	var last string
+	for range 3 {
+		c := r.start(trunk, machine.Access{})
+		must.Equal(t, "the generation restored", c.start.Generation, last)
+		c.emit = func(e event.Event) {
+			must.Equal(t, "the generation saved is a new one", e.Cache.Generation != "" && e.Cache.Generation != last, true)
+			last = e.Cache.Generation
+		}
+		c.save(t.Context(), passed)
+	}
+	must.Equal(t, "the generation stored", must.Get(machine.Caches(r.host.Config).List())[0].Generation(), last)
+}

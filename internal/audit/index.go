@@ -22,10 +22,16 @@ import (
 
 const idleReaders = 4
 
+// entrySource is what the index needs of the ledger.
+type entrySource interface {
+	Entries(ctx context.Context, from int64, limit int) ([]ledger.Entry, error)
+	EntriesOf(ctx context.Context, job string) ([]ledger.Entry, error)
+}
+
 // Index is the open index. It is safe for concurrent use, and several processes may have it open.
 type Index struct {
 	config *config.Config
-	ledger *ledger.Ledger
+	ledger entrySource
 	// db is the one connection that writes.
 	db, reader *sql.DB
 	// catching has a value while this process catches up.

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"net/url"
 	"regexp"
 	"slices"
@@ -33,14 +34,16 @@ var (
 	presetAliases = map[string]preset.Kind{
 		"golang": preset.Go, "pypi": preset.Pip, "crate": preset.Cargo, "deb": preset.Apt, "docker": preset.Containers, "oci": preset.Containers,
 	}
-	versionMark  = regexp.MustCompile(`\s*(@|={1,3})\s*|\s+`)
-	tagSuffix    = regexp.MustCompile(`:(\w[\w.-]*)$`)
-	architecture = regexp.MustCompile(`:(all|any|amd64|arm64|armhf|i386|ppc64el|riscv64|s390x)$`)
-	extras       = regexp.MustCompile(`\[[\w, .-]*\]`)
-	urlUser      = regexp.MustCompile(`://[^/@]*@`)
-	nameShape    = regexp.MustCompile(`^@?[\w.~!+'()/:%-]+\*?$`)
-	versionShape = regexp.MustCompile(`^\w[\w.+~:!%-]*$`)
-	versionRange = regexp.MustCompile(`^v?\d+(\.\d+)?\.[xX](\.[xX])?$`)
+	// imageLikePreset is an image with a tag, although it starts as a preset does.
+	imageLikePreset = regexp.MustCompile(`^((golang|docker):\w[\w.-]*|[a-z]+:v?\d+\.\d[\w.-]*)(@sha.*)?$`)
+	versionMark     = regexp.MustCompile(`\s*(@|={1,3})\s*|\s+`)
+	tagSuffix       = regexp.MustCompile(`:(\w[\w.-]*)$`)
+	architecture    = regexp.MustCompile(`:(all|any|amd64|arm64|armhf|i386|ppc64el|riscv64|s390x)$`)
+	extras          = regexp.MustCompile(`\[[\w, .-]*\]`)
+	urlUser         = regexp.MustCompile(`://[^/@]*@`)
+	nameShape       = regexp.MustCompile(`^@?[\w.~!+'()/:%-]+\*?$`)
+	versionShape    = regexp.MustCompile(`^\w[\w.+~:!%-]*$`)
+	versionRange    = regexp.MustCompile(`^v?\d+(\.\d+)?\.[xX](\.[xX])?$`)
 )
 
 // parsePackage reads NAME@VERSION, and what the clients write instead: NAME==VERSION, NAME=VERSION, NAME VERSION and IMAGE:TAG.
@@ -50,10 +53,9 @@ func parsePackage(typed, version string) (PackageSpec, error) {
 	if isURL {
 		s = fromPackageURL(s)
 	}
-	if prefix, rest, found := strings.Cut(s, ":"); found && !strings.HasPrefix(rest, "//") {
-		if kind := preset.Kind(strings.ToLower(prefix)); slices.Contains(preset.Kinds, kind) {
-			p.Preset, s = kind, rest
-		} else if kind, known := presetAliases[string(kind)]; known && (isURL || !versionShape.MatchString(rest) || !isImageName(prefix)) {
+	if prefix, rest, found := strings.Cut(s, ":"); found && !strings.HasPrefix(rest, "//") && (isURL || !imageLikePreset.MatchString(s)) {
+		kind := preset.Kind(strings.ToLower(prefix))
+		if kind = cmp.Or(presetAliases[string(kind)], kind); slices.Contains(preset.Kinds, kind) {
 			p.Preset, s = kind, rest
 		}
 	}
@@ -84,9 +86,6 @@ func parsePackage(typed, version string) (PackageSpec, error) {
 	}
 	return p, nil
 }
-
-// isImageName reports whether an alias is also a well-known image, so that golang:1.26 is a tag.
-func isImageName(alias string) bool { return alias == "golang" || alias == "docker" }
 
 // fromPackageURL turns TYPE/NAME@VERSION?QUALIFIERS into TYPE:NAME@VERSION.
 func fromPackageURL(s string) string {
