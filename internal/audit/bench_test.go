@@ -22,6 +22,8 @@ import (
 const (
 	searchTarget = 200 * time.Millisecond
 	benchRounds  = 11
+	// benchRunning jobs have no seal, so each search reads their files.
+	benchRunning = 8
 	benchDays    = 400
 )
 
@@ -115,6 +117,9 @@ func benchIndex(b *testing.B, jobs, eventsEach int) *rig {
 			must.Do(b, r.apply(b.Context(), must.Get(r.progress(b.Context())), batch))
 			batch = nil
 		}
+	}
+	for range benchRunning {
+		r.start(slices.Repeat(fetched("npm", "running", "1.0.0"), eventsEach))
 	}
 	r.Index.ledger = endingIn{r.ledger, last}
 	must.Get(r.db.ExecContext(b.Context(), `PRAGMA wal_checkpoint(TRUNCATE)`))

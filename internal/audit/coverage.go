@@ -21,11 +21,14 @@ var (
 // blindSpots returns the reasons that could hide a match from this question.
 func (f *filter) blindSpots() []GapReason {
 	reasons := slices.Clone(recordGaps)
-	if len(f.did) > 0 {
-		reasons = append(reasons, GapIncomplete, GapEventsCut)
+	if len(f.did) > 0 || f.Text != "" {
+		reasons = append(reasons, GapIncomplete)
+	}
+	if f.host != nil || f.pkg != nil || f.Verdict != "" {
+		reasons = append(reasons, GapEventsCut)
 	}
 	if f.Text != "" {
-		reasons = append(append(reasons, GapIncomplete), logGaps...)
+		reasons = append(reasons, logGaps...)
 	}
 	if f.pkg != nil {
 		reasons = append(reasons, packageGaps...)

@@ -39,6 +39,7 @@ func TestEachQuestionListsWhatCouldHideItsAnswer(t *testing.T) {
 		want string
 	}{
 		{Query{}, ""},
+		{Query{Conclusion: event.Error}, "torn[incomplete]"},
 		{Query{Host: "x.test"}, "torn[incomplete fronting_possible] events[events_cut] long[name_cut] ech[ech fronting_possible] tls[fronting_possible]"},
 		{Query{Host: "x.test", Verdict: event.Denied}, "torn[incomplete] events[events_cut] long[name_cut]"},
 		{Query{Host: "192.0.2.1"}, "torn[incomplete] events[events_cut] packets[packets_undescribed]"},

@@ -142,14 +142,12 @@ func (t *trace) describe(id int64) (Exposed, error) {
 	if err == nil {
 		e.After, err = aftermath(t.ctx, f, e.Seq)
 	}
-	if err != nil {
-		if fault := faultOf(err); fault != nil {
-			t.addGap(id, fault.reason)
-			return e, nil
-		}
+	switch {
+	case passing(err):
 		return e, err
-	}
-	if h.Saved != nil {
+	case err != nil:
+		t.addGap(id, faultOf(err).reason)
+	case h.Saved != nil:
 		e.After.Caches = append(e.After.Caches, t.written(id, h))
 	}
 	return e, nil

@@ -63,7 +63,9 @@ func (q Query) compile() (f filter, err error) {
 		f.about = append(f.about, anyOf{starting(commitTerms + strings.ToLower(q.Commit))})
 	}
 	if q.Conclusion != "" {
-		f.about = append(f.about, anyOf{exactly(conclusionTerms + string(q.Conclusion))})
+		// A record without a conclusion is no match, but it may be a gap.
+		ended := exactly(conclusionTerms + string(q.Conclusion))
+		f.about, f.did = append(f.about, anyOf{ended, exactly(conclusionTerms)}), append(f.did, anyOf{ended})
 	}
 	if f.from, err = parseCursor(q.Cursor); err != nil {
 		return f, err

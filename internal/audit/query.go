@@ -15,9 +15,10 @@ import (
 )
 
 const (
-	// DefaultLimit is the length of a page unless the query says otherwise, and MaxLimit the most that it can say.
+	// DefaultLimit is the length of a page unless the query says otherwise.
 	DefaultLimit = 100
-	MaxLimit     = 10000
+	// MaxLimit is the most that it can say.
+	MaxLimit = 10000
 )
 
 // Query asks for the records that fit all of its fields. Text is as people type it, and the zero Query matches all.

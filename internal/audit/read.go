@@ -10,6 +10,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"syscall"
 
 	"github.com/firebreak-ci/firebreak/internal/joblog"
@@ -25,13 +26,13 @@ type fault struct {
 
 func (f *fault) Error() string { return f.detail }
 
-// faultOf returns nil for an error that is not the file's doing, and that may be gone at the next try.
+// passing reports an error that is not a file's doing, and that may be gone at the next try.
+func passing(err error) bool {
+	return slices.ContainsFunc([]error{context.Canceled, context.DeadlineExceeded, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM},
+		func(kind error) bool { return errors.Is(err, kind) })
+}
+
 func faultOf(err error) *fault {
-	for _, passing := range []error{context.Canceled, context.DeadlineExceeded, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM} {
-		if errors.Is(err, passing) {
-			return nil
-		}
-	}
 	if f, is := errors.AsType[*fault](err); is {
 		return f
 	}
@@ -105,10 +106,11 @@ func (f files) events(ctx context.Context, visit func(record.Line)) (skipped str
 
 // blankFor turns a record's fault into its summary.
 func blankFor(h header, err error) (*summary, error) {
-	if f := faultOf(err); f != nil {
-		return blank(h, f.reason, f.detail), nil
+	if passing(err) {
+		return nil, err
 	}
-	return nil, err
+	f := faultOf(err)
+	return blank(h, f.reason, f.detail), nil
 }
 
 func (x *Index) summariseSealed(ctx context.Context, e ledger.Entry) (*summary, error) {

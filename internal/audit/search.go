@@ -28,12 +28,14 @@ func (x *Index) Search(ctx context.Context, q Query) (Result, error) {
 			row, matches, err := v.row(id)
 			if err != nil {
 				return err
-			} else if matches && len(r.Rows) == v.Limit {
+			} else if !matches {
+				continue
+			}
+			if len(r.Rows) == v.Limit {
 				r.Next = v.cursorAt(id).String()
 				break
-			} else if matches {
-				r.Rows = append(r.Rows, row)
 			}
+			r.Rows = append(r.Rows, row)
 		}
 		v.noteNamesBelow()
 		if v.pkg != nil {
@@ -123,7 +125,7 @@ func (v *view) findInLog(id int64, h header) (match *LogMatch, err error) {
 	}
 	switch {
 	case err == nil:
-	case faultOf(err) == nil:
+	case passing(err):
 		return nil, err
 	case errors.Is(err, fs.ErrNotExist) && v.logRemoved(h.ref()):
 		v.addGap(id, GapLogRemoved)

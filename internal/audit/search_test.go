@@ -135,6 +135,7 @@ func TestWhoAndWhen(t *testing.T) {
 		"author=@Stranger":           "b a",
 		"author=7":                   "b a",
 		"author=bump[bot]":           "c",
+		"conclusion=error":           "",
 		"commit=ABCD":                "c",
 		"commit=0001&author=71":      "",
 		"conclusion=failure":         "b",

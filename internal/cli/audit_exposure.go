@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -15,8 +16,9 @@ import (
 )
 
 func (v *auditView) exposureCommand() *cobra.Command {
-	return v.question("exposure [PRESET:]PACKAGE[@VERSION]", "List the jobs that fetched a package or had it in a cache, and what each did then", 1,
+	cmd := v.question("exposure [PRESET:]PACKAGE[@VERSION]", "List the jobs that fetched a package or had it in a cache, and what each did then", 1,
 		[]string{"host", "package", "version", "verdict", "text", "kind"}, func(ctx context.Context, q *question, x *audit.Index) error {
+			q.query.Limit = cmp.Or(q.query.Limit, audit.MaxLimit)
 			e, err := x.SearchExposure(ctx, q.query)
 			if err != nil {
 				return err
@@ -27,6 +29,8 @@ func (v *auditView) exposureCommand() *cobra.Command {
 			writeExposure(out, e)
 			return out.Flush()
 		})
+	cmd.Flags().Lookup("limit").Usage = fmt.Sprintf("print at most `N` jobs (default %d)", audit.MaxLimit)
+	return cmd
 }
 
 // writeExposure has the coverage in the report itself, which people pass on.
