@@ -12,7 +12,7 @@ OPENAPI := .cache/openapi-$(OPENAPI_VERSION)/api.github.com.json
 FUZZ_TIME ?= 100000x
 
 .NOTPARALLEL:
-.PHONY: build install demo test test-full test-tuned lint unit bench bench-audit bench-deliveries bench-programs fuzz test-programs test-packages clean
+.PHONY: build install demo test test-full test-tuned lint unit bench bench-audit bench-deliveries bench-list bench-programs fuzz test-programs test-packages clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -66,6 +66,9 @@ bench-audit:
 
 bench-deliveries:
 	go test -run '^$$' -bench Deliveries -benchtime 30000x -timeout=30m -exec $(ROOT) ./jobs
+
+bench-list:
+	go test -run '^$$' -bench RatioList -benchtime 1x -timeout=30m ./internal/web
 
 fuzz:
 	scripts/fuzz.sh $(FUZZ_TIME)

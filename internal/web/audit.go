@@ -2,6 +2,7 @@ package web
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -20,7 +21,7 @@ const questionTime = 90 * time.Second
 
 // ask puts a question to the index, in its turn.
 func ask[T any](c *call, q audit.Query, question func(*audit.Index, context.Context, audit.Query) (T, error)) (answer T, err error) {
-	err = c.slowly(func() (err error) {
+	err = c.questions.do(c.ctx(), func() (err error) {
 		ctx, cancel := context.WithTimeout(c.ctx(), questionTime)
 		defer cancel()
 		answer, err = question(c.Index, ctx, q)
@@ -63,7 +64,7 @@ func table[T rows](name string, question func(*audit.Index, context.Context, aud
 		if err != nil {
 			return err
 		}
-		q.Limit = 2000
+		q.Limit = cmp.Or(q.Limit, 2000)
 		page, err := ask(c, q, question)
 		if err != nil {
 			return err

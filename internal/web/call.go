@@ -94,24 +94,24 @@ func (c *call) stretch(first int64, name string, byDefault, most int64) (from in
 }
 
 // slowly does work that can take seconds, in its turn.
-func (c *call) slowly(work func() error) error {
-	release, err := c.share.slow.take(c.ctx())
-	if err != nil {
-		return err
-	}
-	defer release()
-	return work()
+func (c *call) slowly(work func() error) error { return c.share.slow.do(c.ctx(), work) }
+
+func encode[T any](value T) ([]byte, error) {
+	body, err := json.Marshal(value)
+	return append(text.JSON(body), '\n'), err
 }
 
 func writeJSON[T any](w http.ResponseWriter, status int, value T) error {
-	body, err := json.Marshal(value)
-	if err != nil {
-		return err
+	body, err := encode(value)
+	if err == nil {
+		writeEncoded(w, status, body)
 	}
-	body = append(text.JSON(body), '\n')
+	return err
+}
+
+func writeEncoded(w http.ResponseWriter, status int, body []byte) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.WriteHeader(status)
 	_, _ = w.Write(body) // the client has gone
-	return nil
 }

@@ -59,6 +59,9 @@ func (c *call) fail(err error) {
 	for _, name := range []string{"Content-Disposition", "Content-Length", "ETag"} {
 		h.Del(name)
 	}
+	if r.Code != api.BadRange {
+		h.Del("Content-Range")
+	}
 	switch r.Code {
 	case api.TooMany, api.Unavailable:
 		h.Set("Retry-After", "5")

@@ -76,11 +76,7 @@ type keptSummary struct {
 // catchUp takes a turn if there is much to read. It is called with a cache's value in hand, and takes no other.
 func (r reader) catchUp(ctx context.Context, much bool, read func() error) error {
 	if much {
-		release, err := r.backlog.take(ctx)
-		if err != nil {
-			return err
-		}
-		defer release()
+		return r.backlog.do(ctx, read)
 	}
 	return read()
 }

@@ -22,13 +22,15 @@ func (c *call) showJob() (api.Job, error) {
 		Needs: inert(j.Needs), Notes: inert(j.Notes()), Links: c.links(), Attempts: []int{}, May: api.May{Inspect: inspect},
 	}
 	if r := j.Plan.Rights; r.Image != "" {
-		shown.Rights = &api.Rights{CPUs: r.CPUs, MemoryBytes: int64(r.Memory), DiskBytes: int64(r.Disk), TimeoutMS: r.Timeout.Milliseconds(), Egress: text.Line(r.Summary())}
+		shown.Rights = &api.Rights{CPUs: r.CPUs, MemoryBytes: int64(r.Memory), DiskBytes: int64(r.Disk), TimeoutMS: r.Timeout.Milliseconds()}
 		if inspect {
-			shown.Rights.Image = text.Line(r.Image)
+			shown.Rights.Image, shown.Rights.Egress = text.Line(r.Image), text.Line(r.Summary())
 		}
 	}
 	if ask := j.Asks(); ask != nil {
-		shown.Asks = &api.Ask{PolicyHash: ask.Hash, Difference: inert(ask.Difference)}
+		if shown.Asks = (&api.Ask{PolicyHash: ask.Hash, Difference: inert(ask.Difference)}); !inspect && len(ask.Difference) > 0 {
+			shown.Asks.Difference = []string{"the job's Check lists what it asks for"}
+		}
 	}
 	latest, err := c.latest()
 	if err != nil {

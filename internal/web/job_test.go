@@ -11,6 +11,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/logview"
+	"github.com/firebreak-ci/firebreak/internal/policy"
 	"github.com/firebreak-ci/firebreak/internal/rig/fakegithub"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 	"github.com/firebreak-ci/firebreak/internal/rig/website"
@@ -123,7 +124,10 @@ func TestAnAnonymousViewerLearnsNothingOfTheHost(t *testing.T) {
 	const secret = "zzhost"
 	failed := site.Add(site.Public, "failed", "build").Start().Step(0)
 	failed.Finish(event.Outcome{Conclusion: event.Failure, Cause: event.CauseExitStatus, Message: "it exited with status 2\nAfter that, /var/" + secret + " broke"})
-	job := site.AddWith(site.Public, "test", []string{"build"}, func(j *store.Job) { j.Plan.Rights.Image = secret + ".example.test/go" })
+	job := site.AddWith(site.Public, "test", []string{"build"}, func(j *store.Job) {
+		j.Plan.Rights.Image, j.Plan.Ask = secret+".example.test/go", &store.Ask{Difference: []string{secret}}
+		j.Plan.Rights.Egress = policy.Policy{policy.RuleFor(must.Get(policy.ParseHost(secret+".example.test")), 443)}
+	})
 	job.Claim().Emit(
 		event.Event{Machine: &event.Machine{ID: secret, Backend: secret, Version: secret, Kernel: secret, Image: secret, Agent: secret, CPUs: 2}},
 		event.Event{Access: &event.Access{Registries: []event.Registry{{Preset: "go", URL: "https://" + secret}}, Credentials: []string{secret}, Authority: secret}},

@@ -3,6 +3,7 @@ package web
 import (
 	"context"
 	"net/http"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -55,14 +56,15 @@ func (q *quota) take(who string) (release func()) {
 // turns has callers wait for one of a few places.
 type turns chan struct{}
 
-func (t turns) take(ctx context.Context) (release func(), err error) {
+func (t turns) do(ctx context.Context, work func() error) error {
 	select {
 	case t <- struct{}{}:
-		return func() { <-t }, nil
+		defer func() { <-t }()
+		return work()
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return ctx.Err()
 	case <-time.After(maxWait):
-		return nil, errBusy
+		return errBusy
 	}
 }
 
@@ -71,12 +73,14 @@ type share struct {
 	requests, downloads, streams *quota
 	// slow is for work that can take seconds, such as a search. backlog is for the first reading of a large file.
 	slow, backlog turns
+	// drawing is for making lines and JSON, which is quick but would take every processor if a crowd asked at once.
+	drawing turns
 }
 
 func newShare(streams, streamsEach, slow int) *share {
 	return &share{
 		requests: newQuota(maxRequests, maxRequestsEach), downloads: newQuota(maxDownloads, maxDownloadsEach), streams: newQuota(streams, streamsEach),
-		slow: make(turns, slow), backlog: make(turns, 1),
+		slow: make(turns, slow), backlog: make(turns, 1), drawing: make(turns, max(runtime.GOMAXPROCS(0)/4, 1)),
 	}
 }
 

@@ -37,10 +37,12 @@ func (c *call) lines(path string) (window api.Lines, err error) {
 	if err != nil {
 		return window, err
 	}
-	err = c.withLog(path, func(l log) (err error) {
+	err = c.withLog(path, func(l log) error {
 		window.Total, window.Bytes = l.Lines(), l.Bytes()
-		window.Lines, err = l.Window(l.file, from, count)
-		return err
+		return c.share.drawing.do(c.ctx(), func() (err error) {
+			window.Lines, err = l.Window(l.file, from, count)
+			return err
+		})
 	})
 	return window, err
 }

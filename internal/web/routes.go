@@ -107,14 +107,21 @@ func page(h http.Handler) handler {
 // and before sending: a job stops being public just before something private can get into its files.
 func gives[T any](read func(*call) (T, error)) handler {
 	return handler{json: reflect.TypeFor[T](), serve: func(c *call) error {
+		var body []byte
 		value, err := read(c)
+		if err == nil {
+			err = c.share.drawing.do(c.ctx(), func() (err error) {
+				body, err = encode(value)
+				return err
+			})
+		}
 		if err == nil && c.job != nil {
 			err = c.stillAllowed()
 		}
-		if err != nil {
-			return err
+		if err == nil {
+			writeEncoded(c.w, http.StatusOK, body)
 		}
-		return writeJSON(c.w, http.StatusOK, value)
+		return err
 	}}
 }
 

@@ -118,6 +118,7 @@ func (c *call) send(block string) error {
 	if !c.w.begun {
 		c.w.Header().Set("Content-Type", eventStream)
 		c.w.Header().Set("X-Accel-Buffering", "no") // for nginx
+		c.w.Header().Set("Connection", "close")     // it has long since stopped counting among those that are kept alive
 		c.w.WriteHeader(http.StatusOK)
 		block = "retry: 2000\n\n" + block
 	}

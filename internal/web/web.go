@@ -59,7 +59,9 @@ type server struct {
 	keptAlive           keptAlive
 	anonymous, signedIn *share
 	// watching is the turn of the watchers, which work for both.
-	watching  turns
+	watching turns
+	// questions is the auditors' alone, since anyone with an account on GitHub can sign in and search a public log.
+	questions turns
 	watchers  watchers
 	indexes   *cache[keptIndex]
 	summaries *cache[keptSummary]
@@ -81,7 +83,7 @@ func New(o Options) http.Handler {
 	s := &server{
 		Options: o, mux: http.NewServeMux(), arriving: newQuota(maxArriving, maxArriving), streams: newQuota(streams, streams),
 		// A quarter of the streams are kept for the signed-in.
-		anonymous: newShare(streams-streams/4, each, 1), signedIn: newShare(streams, each, 2), watching: make(turns, 1),
+		anonymous: newShare(streams-streams/4, each, 1), signedIn: newShare(streams, each, 2), watching: make(turns, 1), questions: make(turns, 2),
 		keptAlive: keptAlive{used: map[string]time.Time{}},
 		indexes:   newCache[keptIndex](indexMemory), summaries: newCache[keptSummary](summaryMemory), listings: newCache[listing](listingMemory),
 	}

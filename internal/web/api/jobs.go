@@ -67,16 +67,15 @@ type Job struct {
 	Shown Attempt `json:"shown"`
 }
 
-// Rights is what a job was granted.
+// Rights is what a job was granted. An anonymous caller gets neither Image nor Egress, which can name the operator's own hosts.
 type Rights struct {
-	// Image is absent for an anonymous caller, as it can name the operator's registry.
 	Image       string `json:"image,omitempty"`
 	CPUs        int    `json:"cpus"`
 	MemoryBytes int64  `json:"memory_bytes"`
 	DiskBytes   int64  `json:"disk_bytes"`
 	TimeoutMS   int64  `json:"timeout_ms"`
 	// Egress sums up its rules and presets in a line.
-	Egress string `json:"egress"`
+	Egress string `json:"egress,omitempty"`
 }
 
 // Ask is what an approval would grant, for this commit alone.

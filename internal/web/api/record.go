@@ -39,7 +39,7 @@ type Process struct {
 type Record struct {
 	Seal      record.Digest    `json:"seal"`
 	Predicate record.Predicate `json:"predicate"`
-	Verdict record.Verdict `json:"verdict"`
+	Verdict   record.Verdict   `json:"verdict"`
 }
 
 // Findings is those of one attempt.

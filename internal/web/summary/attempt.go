@@ -75,7 +75,7 @@ var ownWords = []event.Cause{
 
 func shownOutcome(o event.Outcome, anonymous bool) *event.Outcome {
 	if anonymous && (o.Conclusion == event.Error || !slices.Contains(ownWords, o.Cause)) {
-		o.Message = "sign in to see the details"
+		o.Message = "the job's Check has the details"
 	} else if anonymous {
 		// What went wrong after the job's own failure is the runner's to say.
 		o.Message, _, _ = strings.Cut(o.Message, "\nAfter that, ")
@@ -123,7 +123,7 @@ func remarks(r report.Report, anonymous bool) []string {
 		r.Cache, r.Limits = slices.Clone(r.Cache), slices.Clone(r.Limits)
 		for i := range r.Cache {
 			if r.Cache[i].Reason != "" {
-				r.Cache[i].Reason = "sign in to see why"
+				r.Cache[i].Reason = "the job's Check says why"
 			}
 		}
 		for i := range r.Limits {

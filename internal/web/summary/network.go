@@ -283,7 +283,7 @@ func (s *Summary) Network(c Circumstances) api.Network {
 	for _, row := range slices.Concat(n.denied, n.allowed) {
 		host := *row
 		if host.Steps = append([]int{}, row.Steps...); c.Anonymous && host.Error != "" {
-			host.Error = "it could not be reached; sign in to see why"
+			host.Error = "it could not be reached; the job's Check says why"
 		}
 		if host.Count > 0 {
 			shown.Hosts = append(shown.Hosts, host)
