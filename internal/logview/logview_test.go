@@ -338,7 +338,8 @@ func TestWorkThatIsCutShortGoesOnWhereItStopped(t *testing.T) {
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 	x, rounds := &Index{}, 0
-	for ; errors.Is(x.Extend(ended, log, log.Size()), context.Canceled); rounds++ {
+	for errors.Is(x.Extend(ended, log, log.Size()), context.Canceled) {
+		rounds++
 	}
 	if rounds < 5 || x.Lines() != 20_001 {
 		t.Fatalf("%d lines after %d rounds", x.Lines(), rounds)

@@ -55,10 +55,12 @@ func (at *place) advance(p []byte, d *draft) (read int, end ending) {
 		} else if n == 0 {
 			if k, n = lex(rest); k == partial {
 				break
-			} else if at.length >= maxLength || (k == char && at.width >= maxWidth) {
+			}
+			if at.length >= maxLength || (k == char && at.width >= maxWidth) {
 				end = split
 				break
-			} else if k == setStyle {
+			}
+			if k == setStyle {
 				at.style.apply(rest[:n])
 			} else if d != nil {
 				d.take(k, rest[:n], at.style)

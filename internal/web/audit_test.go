@@ -5,12 +5,15 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/firebreak-ci/firebreak/internal/audit"
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/record"
+	"github.com/firebreak-ci/firebreak/internal/retention"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 	"github.com/firebreak-ci/firebreak/internal/rig/website"
 	"github.com/firebreak-ci/firebreak/internal/store"
@@ -74,14 +77,38 @@ func TestAuditorsAskAcrossJobs(t *testing.T) {
 
 	first := website.Get[api.Ledger](v, "/api/v1/audit/log?limit=2")
 	rest := website.Get[api.Ledger](v, fmt.Sprint("/api/v1/audit/log?before=", first.Next))
-	if all := append(first.Entries, rest.Entries...); int64(len(all)) != first.Size || all[0].Index != first.Size-1 || all[len(all)-1].Index != 0 || rest.Next != 0 {
+	if all := slices.Concat(first.Entries, rest.Entries); int64(len(all)) != first.Size || all[0].Index != first.Size-1 || all[len(all)-1].Index != 0 || rest.Next != 0 {
 		t.Errorf("the ledger is %+v, and then %+v", first, rest)
 	}
 	must.Contain(t, website.Get[api.Keys](v, "/api/v1/audit/key").Keys[0].PEM, "BEGIN PUBLIC KEY")
 }
 
-func TestHostsShowWhatRunsAndWaits(t *testing.T) {
+func TestWhatRetentionHasTakenIsSaidToBeGone(t *testing.T) {
 	site := start(t, website.Options{})
+	job, v := busy(site).End(0), site.Bearer(site.Token(store.Auditor))
+	c := *site.Config
+	c.Audit.Retention.KeepFree = 1
+	left := []string{"/artifacts", "/artifacts.tar", "/lines", "/lines/search?q=x", "/log", "/console", "/network", "/events", "/processes", "/record", "/record.tar.gz"}
+	for i, part := range []struct {
+		age    *config.Age
+		routes int
+	}{{&c.Audit.Retention.Artifacts, 2}, {&c.Audit.Retention.Logs, 4}, {&c.Audit.Retention.Events, 5}} {
+		for _, path := range left {
+			must.Equal(t, path, v.Do(get, job.Path(path), "").Status, http.StatusOK)
+		}
+		*part.age = 1
+		must.Get(retention.New(&c, site.DB, site.Ledger).Pass(t.Context(), retention.Options{TrustClock: true}))
+		for _, path := range left[:part.routes] {
+			refused(t, v.Do(get, job.Path(path), ""), http.StatusGone, "retention")
+		}
+		left = left[part.routes:]
+		shown := website.Get[api.Job](v, job.Path("")).Shown
+		must.Equal(t, "the job", fmt.Sprint(len(shown.Removed), shown.Headline), fmt.Sprint(i+1, "Passed"))
+	}
+}
+
+func TestHostsShowWhatRunsAndWaits(t *testing.T) {
+	site := start(t, website.Options{Config: "audit:\n  siem:\n    soc: {url: \"https://siem.example.test\"}"})
 	running := site.Add(site.Public, "one").Start()
 	site.Add(site.Private, "two").Start()
 	oldest := site.Add(site.Public, "three")
@@ -89,5 +116,6 @@ func TestHostsShowWhatRunsAndWaits(t *testing.T) {
 	all := website.Get[api.Hosts](site.Bearer(site.Token(store.Auditor)), "/api/v1/hosts")
 	host := all.Hosts[0]
 	must.Equal(t, "the host", fmt.Sprint(host.CPUs, host.Memory.Used>>30, host.Disk.Used>>30, host.Slots.Used, host.Pools[0].Warm, host.Running[1].ID), "{4 16} 4 180 2 2"+running.ID)
+	must.Equal(t, "the SIEM", all.SIEM[0], api.Destination{Name: "soc", Behind: must.Get(site.Ledger.Size(t.Context()))})
 	must.Equal(t, "the queue", all.Queue, api.Queue{Queued: 2, Blocked: 1, OldestAt: oldest.Created})
 }

@@ -11,16 +11,16 @@ import (
 // It returns a function that counts the anonymous requests that are under way.
 func HoldFile(h http.Handler, path string) (underWay func() int, release func()) {
 	s, held, released := h.(*server), make(chan struct{}), make(chan struct{})
-	hold := func() (int64, error) {
+	hold := func() int64 {
 		held <- struct{}{}
 		<-released
-		return 0, nil
+		return 0
 	}
 	go func() {
-		_ = s.indexes.with(context.Background(), path, func(*keptIndex) (int64, error) { return hold() })
+		_ = s.indexes.with(context.Background(), path, func(*keptIndex) (int64, error) { return hold(), nil })
 	}()
 	go func() {
-		_ = s.summaries.with(context.Background(), path, func(*keptSummary) (int64, error) { return hold() })
+		_ = s.summaries.with(context.Background(), path, func(*keptSummary) (int64, error) { return hold(), nil })
 	}()
 	<-held
 	<-held

@@ -3,6 +3,7 @@ package web
 import (
 	"errors"
 
+	"github.com/firebreak-ci/firebreak/internal/siem"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
 	"github.com/firebreak-ci/firebreak/internal/web/api"
@@ -15,6 +16,7 @@ func (c *call) hosts() (api.Hosts, error) {
 	status, statusErr := c.Host()
 	depth, depthErr := c.Reader.Depth(c.ctx())
 	running, _, listErr := c.Reader.List(c.ctx(), store.Filter{AllVisible: true, State: store.Running}, maxRunning)
+	destinations, siemErr := c.destinations()
 	host := api.Runner{
 		Name: status.Name, Backend: status.Backend, Version: status.Version, Emulated: status.Emulated, Ready: status.Ready,
 		CPUs: api.Use{Total: int64(status.CPUs)}, Memory: api.Use{Total: int64(status.Memory)},
@@ -31,6 +33,15 @@ func (c *call) hosts() (api.Hosts, error) {
 			Image: text.Line(p.Image), CPUs: p.CPUs, MemoryBytes: int64(p.Memory), DiskBytes: int64(p.Disk), Warm: p.Warm, Spare: p.Spare, Starting: p.Starting,
 		})
 	}
-	return api.Hosts{Hosts: []api.Runner{host}, Queue: api.Queue{Queued: depth.Queued, Blocked: depth.Blocked, OldestAt: depth.Oldest}, SIEM: []api.Destination{}},
-		errors.Join(statusErr, depthErr, listErr)
+	return api.Hosts{Hosts: []api.Runner{host}, Queue: api.Queue{Queued: depth.Queued, Blocked: depth.Blocked, OldestAt: depth.Oldest}, SIEM: destinations},
+		errors.Join(statusErr, depthErr, listErr, siemErr)
+}
+
+func (c *call) destinations() ([]api.Destination, error) {
+	statuses, err := siem.Statuses(c.ctx(), c.Config, c.Reader, c.Ledger)
+	all := make([]api.Destination, len(statuses))
+	for i, s := range statuses {
+		all[i] = api.Destination{Name: s.Name, Behind: s.Behind, DeliveredAt: s.Delivered, Error: text.Line(s.Trouble())}
+	}
+	return all, err
 }

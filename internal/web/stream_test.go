@@ -31,7 +31,7 @@ type stream struct {
 
 func listen(t *testing.T, v *website.Visitor, path string, header ...string) *stream {
 	t.Helper()
-	response := v.Open(get, path, "", header...) //nolint:bodyclose // the rig does
+	response := v.Open(get, path, "", header...)
 	must.Equal(t, "the stream", response.Status+" "+response.Header.Get("Content-Type"), "200 OK text/event-stream")
 	timeout := time.AfterFunc(time.Minute, func() { _ = response.Body.Close() })
 	t.Cleanup(func() { timeout.Stop() })
