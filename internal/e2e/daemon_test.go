@@ -180,6 +180,9 @@ func TestB11DaemonKilledMidJob(t *testing.T) {
 	s := newService(t, t.TempDir(), "jobs: {test: {steps: [{run: make}]}}", "")
 	pr := s.open(1, "test", `echo "in VM $(cat /proc/sys/kernel/random/boot_id)"; sleep 999`)
 	follower := s.follow(pr).await("\nin VM")
+	job := s.await(pr, "in_progress").ExternalID
+	_, lines := s.get("jobs/"+job+"/lines", "")
+	must.Contain(t, lines, `"in VM `) // for anyone, while it runs
 	abandoned := s.added()
 	must.Do(t, s.daemon.Process.Kill())
 	<-s.daemon.done
@@ -193,9 +196,17 @@ func TestB11DaemonKilledMidJob(t *testing.T) {
 		}
 	}
 	follower.awaitThat("a second attempt", func() bool { return strings.Count(follower.stdout.String(), "\nin VM") == 2 })
-	s.jobs("cancel", s.await(pr, "in_progress").ExternalID)
+	s.jobs("cancel", job)
 	s.expectCheck(pr, "cancelled", "the operator cancelled the job")
 	s.awaitClean()
+
+	_, digest := s.awaitSeal(pr.HeadSHA)
+	key := s.output("audit key")
+	torn, status := verify(t, []byte(s.output("audit export", job, "--attempt", "1", "-o", "-")), key) // A16
+	must.Equal(t, "the killed attempt", fmt.Sprintln(torn.Status, torn.TeardownConfirmed, status == 0), "incomplete false false\n")
+	whole, status := verify(t, []byte(s.output("audit export", job, "-o", "-")), key, "--seal", digest)
+	must.Equal(t, "the next", fmt.Sprintln(whole.Status, whole.Predicate.Job.Earlier, status), fmt.Sprintf("valid [%s] 0\n", torn.Seal))
+	must.Contain(t, s.output("audit log", "--job", job), "job.cancel")
 }
 
 func TestServeRefusesEmulationUnlessAllowed(t *testing.T) {
