@@ -3,6 +3,7 @@ package jobs
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
@@ -47,7 +48,8 @@ func (s *Service) checkOf(job store.Job, seal string, annotationsLeftOut int) gi
 	}
 	about.LogTail = joblog.Of(s.config.StateDir, job.ID, job.Attempt).Tail(report.LogTail)
 	shown := r.Check(about)
-	if s.config.PublicURL != "" {
+	// The pages work only at the root of a host.
+	if strings.Count(s.config.PublicURL, "/") == 2 {
 		check.DetailsURL = s.config.PublicURL + "/jobs/" + job.ID
 	}
 	check.Output = &github.Output{Title: shown.Title, Summary: shown.Summary + footer(job.ID, check.DetailsURL, seal), Text: shown.Text}

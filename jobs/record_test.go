@@ -35,7 +35,7 @@ func (r *rig) entries() []ledger.Entry {
 }
 
 func TestA16ARecordSaysWhoCausedTheJobAndItsCheckShowsTheSeal(t *testing.T) {
-	r := newRig(t, "approval: forks\npublic_url: https://ci.example.test/ci")
+	r := newRig(t, "approval: forks\npublic_url: https://ci.example.test")
 	r.setDefault("jobs: {test: {egress: {allow: [a.test]}, steps: [{run: make}]}}")
 	pr := r.announce(r.push(7, "jobs: {test: {egress: {allow: [b.test]}, steps: [{run: make}]}}"), "opened")
 	r.settle()
@@ -50,13 +50,16 @@ func TestA16ARecordSaysWhoCausedTheJobAndItsCheckShowsTheSeal(t *testing.T) {
 	r.settle()
 	check := r.check(pr.HeadSHA, "test")
 	p, digest = r.sealed(check.ExternalID, 1, record.Valid)
-	must.Contain(t, check.Output.Summary, "sealed as `"+digest+"`", "(<https://ci.example.test/ci/jobs/"+check.ExternalID+">)")
-	must.Equal(t, "the Check's link", check.DetailsURL, "https://ci.example.test/ci/jobs/"+check.ExternalID)
+	must.Contain(t, check.Output.Summary, "sealed as `"+digest+"`", "(<https://ci.example.test/jobs/"+check.ExternalID+">)")
+	must.Equal(t, "the Check's link", check.DetailsURL, "https://ci.example.test/jobs/"+check.ExternalID)
 	about := p.Job
 	must.Equal(t, "the job", fmt.Sprintln(about.Repository, about.Commit, about.PullRequest, about.Author, about.Trust, about.Approver, about.Grantor, about.Rules, about.Policy),
 		fmt.Sprintln("Acme/app", pr.HeadSHA, 7, stranger, "untrusted", &maintainer, nil, "[a.test]", r.lastJob().PolicyHash))
 	must.Equal(t, "the delivery", about.DeliverySHA256, fmt.Sprintf("%x", sha256.Sum256(payload)))
 	must.Equal(t, "it has a GUID", about.Delivery != "", true)
+	below := Service{config: new(*r.config), log: r.log}
+	below.config.PublicURL += "/ci"
+	must.Equal(t, "the link where there are no pages", below.checkOf(r.lastJob(), "", 0).DetailsURL, "")
 	must.Equal(t, "the end", fmt.Sprint(p.Outcome.Conclusion, *p.Teardown), "success{true }")
 	var resolved []string
 	for _, e := range r.entries() {
