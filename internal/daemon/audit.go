@@ -15,6 +15,8 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/github"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/machine"
+	"github.com/firebreak-ci/firebreak/internal/retention"
+	"github.com/firebreak-ci/firebreak/internal/siem"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/web"
 )
@@ -62,6 +64,10 @@ func (r *records) follow(ctx context.Context) {
 	followers.Go(func() {
 		r.index.Follow(ctx, func(err error) { r.log.WithError(err).Error("the audit index is behind") })
 	})
+	followers.Go(func() {
+		siem.Run(ctx, siem.Options{Config: r.config, DB: r.queue, Ledger: r.ledger, Index: r.index, Log: r.log})
+	})
+	followers.Go(func() { retention.Run(ctx, r.config, r.queue, r.ledger, r.log) })
 	followers.Wait()
 }
 
