@@ -18,6 +18,7 @@ const everyRepository = -1
 // Listed is a repository in a list.
 type Listed struct {
 	ID         int64  `json:"id"`
+	FullName   string `json:"full_name"`
 	Private    bool   `json:"private"`
 	Visibility string `json:"visibility"`
 	// Permissions are those of the user who asked.
@@ -56,21 +57,41 @@ func (a *App) list(ctx context.Context, r Repository, number int) (Page, error) 
 	if err != nil {
 		return Page{}, err
 	}
-	page, err := fetch[Page](ctx, a.client(token, r.Installation), paged("installation/repositories", number))
+	page, header, err := fetchWithHeader[Page](ctx, a.client(token, r.Installation), paged("installation/repositories", number))
 	if code := status(err); code == http.StatusUnauthorized || code == http.StatusForbidden {
 		a.Forget(r)
 	}
+	if i := slices.IndexFunc(page.Repositories, Listed.Public); i >= 0 && header.Get("X-GitHub-Enterprise-Version") != "" && !a.showsAnyone(ctx, page.Repositories[i]) {
+		for i := range page.Repositories {
+			page.Repositories[i].Private = true
+		}
+	}
 	return page, err
+}
+
+// showsAnyone asks without a token. An Enterprise Server in private mode calls repositories public that need an account.
+func (a *App) showsAnyone(ctx context.Context, l Listed) bool {
+	seen, err := fetch[Listed](ctx, a.clientOver(a.http), "repos/"+l.FullName)
+	return err == nil && seen.ID == l.ID
 }
 
 func paged(path string, number int) string {
 	return fmt.Sprintf("%s?per_page=%d&page=%d", path, PageSize, number)
 }
 
-func fetch[Reply any](ctx context.Context, client *gh.Client, path string) (reply Reply, err error) {
-	request, err := client.NewRequest(http.MethodGet, path, nil)
-	if err == nil {
-		_, err = client.Do(repeatable(ctx), request, &reply)
-	}
+func fetch[Reply any](ctx context.Context, client *gh.Client, path string) (Reply, error) {
+	reply, _, err := fetchWithHeader[Reply](ctx, client, path)
 	return reply, err
+}
+
+func fetchWithHeader[Reply any](ctx context.Context, client *gh.Client, path string) (reply Reply, _ http.Header, err error) {
+	request, err := client.NewRequest(http.MethodGet, path, nil)
+	if err != nil {
+		return reply, nil, err
+	}
+	response, err := client.Do(repeatable(ctx), request, &reply)
+	if err != nil {
+		return reply, nil, err
+	}
+	return reply, response.Header, nil
 }
