@@ -62,6 +62,7 @@ func (e ecosystem) nameKey(name string) string {
 
 func (e ecosystem) matchName(typed, recorded string) (matches bool, doubt string) {
 	stem, wild := strings.CutSuffix(typed, "*")
+	sameKey := e.nameKey(stem) == e.nameKey(recorded)
 	typed, recorded = e.name(stem), e.name(recorded)
 	switch {
 	case wild && e.byLastPart:
@@ -80,7 +81,7 @@ func (e ecosystem) matchName(typed, recorded string) (matches bool, doubt string
 	case typed == recorded:
 		return true, ""
 	default:
-		return strings.EqualFold(typed, recorded), "its name differs in case"
+		return sameKey, "its name differs in case"
 	}
 }
 
@@ -183,6 +184,8 @@ var imageDigest = regexp.MustCompile(`^(?i:sha(?:256|512):([0-9a-f]+)|([0-9a-f]{
 func imageVersion(s string) string {
 	if m := imageDigest.FindStringSubmatch(s); m != nil {
 		return digestKeys + strings.ToLower(m[1]+m[2])
+	} else if s == "" {
+		return ""
 	}
 	return tagKeys + s
 }

@@ -24,7 +24,7 @@ func TestNoStatementScansTheIndex(t *testing.T) {
 	for statement, want := range map[string]string{
 		selectBlocks: byTerm + ">? AND term<?)", selectTerms: byTerm, clearBits: byTerm + "=? AND block=?)", deleteBlock: byTerm + "=? AND block=?)",
 		selectHeader: byID, selectFindings: byID, setHeader: byID, countRemoved: byID, deleteFindings: byID, deleteRecord: byID,
-		selectPeriod:  "SEARCH records USING COVERING INDEX records_by_time",
+		selectPeriod:  byID,
 		selectOldest:  "SEARCH records USING COVERING INDEX records_by_time",
 		selectRecord:  "SEARCH records USING COVERING INDEX records_by_job (job=? AND attempt=?)",
 		selectCached:  "USING INDEX records_with_cache",

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -15,7 +16,7 @@ import (
 )
 
 var (
-	someHosts    = []string{"a.test", "b.a.test", "c.b.a.test", "d.c.b.a.test", "ba.test", "a-b.test", "a.test.other"}
+	someHosts    = []string{"a.test", "b.a.test", "c.b.a.test", "d.c.b.a.test", "ba.test", "a-b.test", "bb.a.test", "cc.b.a.test", "a.test.other"}
 	somePackages = []string{"a", "ab", "@s/a", "@s/b", "@st/a"}
 	someVersions = []string{"1.0.0", "1.0.1", "1.0.10", "1.0.0-rc.1"}
 )
@@ -45,8 +46,8 @@ var anyQuery = rapid.Custom(func(t *rapid.T) Query {
 		q.Version = perhaps(someVersions...)
 	}
 	if perhaps("period") != "" {
-		q.Since = epoch.AddDate(0, 0, rapid.IntRange(0, 70).Draw(t, "since"))
-		q.Until = q.Since.AddDate(0, 0, rapid.IntRange(0, 70).Draw(t, "days"))
+		q.Since = epoch.Add(time.Duration(rapid.IntRange(0, 320).Draw(t, "since")) * 6 * time.Hour)
+		q.Until = q.Since.Add(time.Duration(rapid.IntRange(0, 320).Draw(t, "length")) * 6 * time.Hour)
 	}
 	return q
 })
@@ -111,8 +112,7 @@ func TestSearchAgreesWithAScanOfTheRecords(t *testing.T) {
 			all = append(all, s)
 		}
 	}
-	rapid.Check(t, func(t *rapid.T) {
-		q := anyQuery.Draw(t, "query")
+	agree := func(t rapid.TB, q Query) {
 		var want, got []string
 		var inScope, unseen int
 		for _, s := range all {
@@ -127,7 +127,7 @@ func TestSearchAgreesWithAScanOfTheRecords(t *testing.T) {
 			}
 		}
 		for {
-			page := must.Get(r.Search(t.Context(), q))
+			page := must.Get(r.Search(r.t.Context(), q))
 			got = append(got, strings.Fields(jobsOf(page))...)
 			if c := page.Coverage; c.Records != inScope || c.Unseen != unseen || len(page.Rows) > q.Limit || (q.Cursor != "" && len(page.Rows) == 0) {
 				t.Fatalf("%d rows, %d records and %d unseen; a scan has %d and %d", len(page.Rows), c.Records, c.Unseen, inScope, unseen)
@@ -137,7 +137,11 @@ func TestSearchAgreesWithAScanOfTheRecords(t *testing.T) {
 			}
 		}
 		if !slices.Equal(got, want) {
-			t.Fatalf("found %v, and a scan finds %v", got, want)
+			t.Fatalf("%+v found %v, and a scan finds %v", q, got, want)
 		}
-	})
+	}
+	for _, host := range someHosts {
+		agree(t, Query{Host: "*." + host, Limit: jobs})
+	}
+	rapid.Check(t, func(t *rapid.T) { agree(t, anyQuery.Draw(t, "query")) })
 }

@@ -20,7 +20,7 @@ func TestHostsMatchHoweverTheyAreTyped(t *testing.T) {
 	r.add("reached", opened(1, "api.example.test", false), closed(event.Closed{ID: 1, Protocol: event.TLS, Address: "192.0.2.7:443", BytesUp: 10, BytesDown: 20}))
 	r.add("denied", deniedLookup("api.example.test"), deniedLookup("api.example.test"))
 	r.add("deep", deniedLookup(`Da\032ta.x.Evil.test.`))
-	r.add("lookalike", deniedLookup("notevil.test"), deniedLookup("evil.test.other.test"), deniedLookup("evil-x.test"))
+	r.add("lookalike", deniedLookup("notevil.test"), deniedLookup("evil.test.other.test"), deniedLookup("evil-x.test"), deniedLookup("api2.example.other"))
 	r.add("idn", deniedLookup("xn--bcher-kva.test"))
 	r.add("sni", one(event.Event{Connection: &event.Connection{Host: "cdn.test", Port: 443, Verdict: event.Denied, Reason: event.ReasonMismatch, Claimed: "Front.test"}}))
 	r.add("header", one(event.Event{Request: &event.Request{Host: "cdn.test", Verdict: event.Denied, Reason: event.ReasonMismatch, Claimed: "front.test:8443"}}))
@@ -38,7 +38,7 @@ func TestHostsMatchHoweverTheyAreTyped(t *testing.T) {
 		"later header sni": {"front.test"},
 		"packet":           {"2001:DB8:0::1", "[2001:db8::1]:53", "http://[2001:db8::1]/"},
 		"literal reached":  {"192.0.2.7", "192.0.2.7:80", "::ffff:192.0.2.7"},
-		"":                 {"example.test", "evil.test", "pi.example.test", "*.est", "192.0.2.70"},
+		"":                 {"example.test", "evil.test", "pi.example.test", "*.est", "*.api.example.other", "192.0.2.70"},
 	} {
 		for _, host := range spellings {
 			r.expect(Query{Host: host}, want)
@@ -228,6 +228,8 @@ func TestNoRecordSlipsBetweenPages(t *testing.T) {
 func FuzzParseQuery(f *testing.F) {
 	f.Add("https://Bücher.test.:8/", "pip:a_b==1.0", "a-b", "1")
 	f.Add("*.a.test", "r.test/a:1@sha256:ab", "x/a", "sha256:abc")
+	f.Add("a", "s:1", "s", "")
+	f.Add("a", "s", "ſ", "1")
 	f.Add("[::1]:2", "@a/*", "@a/b", "1:2-3+b1")
 	f.Fuzz(func(t *testing.T, host, spec, name, version string) {
 		if p, err := parseHostPattern(host); err == nil && !p.keys().has(hostKey(p.host)) {

@@ -8,8 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 )
 
@@ -37,7 +35,7 @@ CREATE TABLE records (
     header  BLOB    NOT NULL
 ) STRICT;
 CREATE INDEX records_by_job ON records (job, attempt);
-CREATE INDEX records_by_time ON records (began, ended);
+CREATE INDEX records_by_time ON records (began);
 CREATE INDEX records_with_cache ON records (id) WHERE cached;
 
 -- A term is true of the record 64 * block + n if bit n is set.
@@ -55,8 +53,8 @@ CREATE TABLE reached (host TEXT, repository INTEGER, records INTEGER NOT NULL, P
 const (
 	selectProgress = `SELECT through, last_entry, removed, removed_through, (SELECT user_version FROM pragma_user_version) FROM progress`
 	selectBlocks   = `SELECT block, bits FROM terms WHERE term >= ? AND term < ?`
-	selectTerms    = `SELECT DISTINCT term FROM terms WHERE term >= ? AND term < ?`
-	selectPeriod   = `SELECT group_concat(id) FROM records WHERE began <= ? AND ended >= ?`
+	selectTerms    = `SELECT term FROM terms WHERE term >= ? AND term < ? ORDER BY term LIMIT 1`
+	selectPeriod   = `SELECT 1 FROM records WHERE id = ? AND began <= ? AND ended >= ?`
 	selectOldest   = `SELECT min(began) FROM records`
 	selectRecord   = `SELECT id FROM records WHERE job = ? AND attempt = ?`
 	selectHeader   = `SELECT header FROM records WHERE id = ?`
@@ -209,24 +207,16 @@ func (t *tx) having(terms ...span) (records set) {
 	return records
 }
 
-// during returns the records of jobs that ran at any time in a period. One string is quicker to fetch than a row for each.
-func (t *tx) during(since, until time.Time) (records set) {
-	var list sql.NullString
-	t.first(selectPeriod, []any{until.UnixMilli(), since.UnixMilli()}, &list)
-	for number := range strings.SplitSeq(list.String, ",") {
-		if id, err := strconv.ParseInt(number, 10, 64); err == nil {
-			records.add(id)
-		}
-	}
-	return records
+// ranDuring reports whether a job ran at any time in a period.
+func (t *tx) ranDuring(id int64, since, until time.Time) bool {
+	return t.first(selectPeriod, []any{id, until.UnixMilli(), since.UnixMilli()}, new(int))
 }
 
+// terms seeks from each to the next, past all its blocks.
 func (t *tx) terms(s span) (terms []string) {
-	var term string
-	t.each(selectTerms, []any{[]byte(s.lo), []byte(s.hi)}, []any{&term}, func() bool {
+	for term := ""; t.first(selectTerms, []any{[]byte(s.lo), []byte(s.hi)}, &term); s.lo = exactly(term).hi {
 		terms = append(terms, term)
-		return true
-	})
+	}
 	return terms
 }
 

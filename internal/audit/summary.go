@@ -71,7 +71,7 @@ func (s *summary) terms() []string {
 		return append(terms, anonymous)
 	}
 	repository, author := fmt.Sprint(repositoryIDs, s.RepositoryID), fmt.Sprint(authorIDs, s.Author.ID)
-	terms = append(terms, commitTerms+strings.ToLower(s.Commit), conclusionTerms+string(s.Conclusion),
+	terms = append(terms, commitTerms+strings.ToLower(s.Commit), conclusionTerms+string(s.Conclusion), dayTerm(beganTerms, s.Began), dayTerm(endedTerms, s.Ended),
 		repository, repositoryNames+strings.ToLower(s.Repository)+separator+repository,
 		author, authorNames+strings.ToLower(s.Author.Login)+separator+author)
 	if s.Denials > 0 {

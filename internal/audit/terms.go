@@ -1,9 +1,11 @@
 package audit
 
 import (
+	"fmt"
 	"iter"
 	"math/bits"
 	"slices"
+	"time"
 )
 
 // A term is something that can be true of a record, and the index has the set of records for each. It starts with one of these.
@@ -14,6 +16,8 @@ const (
 	commitTerms     = "c"
 	conclusionTerms = "e"
 	findingTerms    = "f"
+	beganTerms      = "b"
+	endedTerms      = "z"
 	gapTerms        = "g"
 	// A name's term ends in that of the id that bore it, by which a search follows a change of name.
 	repositoryIDs   = "r"
@@ -35,6 +39,12 @@ const (
 
 // separator is in no name, since the host spells out control characters.
 const separator = "\x01"
+
+// dayTerm counts days in UTC, from so far back that any year has a positive number.
+func dayTerm(kind string, t time.Time) string {
+	const day = 24 * 60 * 60
+	return fmt.Sprintf("%s%08d", kind, (t.Unix()+1e6*day)/day)
+}
 
 // span is the terms or keys from lo up to, and not including, hi.
 type span struct{ lo, hi string }

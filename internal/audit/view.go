@@ -142,15 +142,18 @@ func (v *view) idsOf(names anyOf) (ids anyOf) {
 	return ids
 }
 
+// inPeriod goes by days, and looks at the times only of the jobs on the period's first and last.
 func (v *view) inPeriod() set {
 	until := cmp.Or(v.Until, time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC))
-	records := v.during(v.Since, until).below(v.top)
-	for i, s := range v.outside {
-		if !s.Began.After(until) && !s.Ended.Before(v.Since) {
-			records.add(v.outsideID(i))
+	first, last := exactly(dayTerm(endedTerms, v.Since)), exactly(dayTerm(beganTerms, until))
+	records := v.having(span{first.lo, starting(endedTerms).hi}).and(v.having(span{beganTerms, last.hi}))
+	var missed set
+	for id := range v.having(first, last).and(records).and(v.scope).descending() {
+		if s := v.outsider(id); (s == nil && !v.ranDuring(id, v.Since, until)) || (s != nil && (s.Began.After(until) || s.Ended.Before(v.Since))) {
+			missed.add(id)
 		}
 	}
-	return records
+	return records.without(missed)
 }
 
 // candidates returns the records whose terms fit the question. For a package, that is more than those that match.
