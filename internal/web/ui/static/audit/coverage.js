@@ -20,7 +20,7 @@ function gaps({ gaps: list, unseen }) {
 export function coverage(c) {
   const period = c.from ? ['Covers ', count(c.records, 'record'), ' from ', moment(c.from), ' to ', moment(c.to), '.'] : 'No record is kept for this period.';
   const element = notice(c.unseen ? 'warn' : 'plain', c.unseen ? 'eyeOff' : 'seal',
-    h('p', h('strong', c.unseen ? `This answer could not see into ${count(c.unseen, 'job')}. ` : c.records > 0 && 'Nothing was hidden from this answer. '), period),
+    h('p', h('strong', c.unseen ? `This answer could not see into ${count(c.unseen, 'job')}. ` : c.records > 0 && !c.removed && 'No job was hidden from this answer. '), period),
     c.removed > 0 && h('p', `Retention has removed ${count(c.removed, 'record')}, the newest from `, moment(c.removed_through), '. This says nothing of those.'),
     (c.notes ?? []).map((note) => h('p', foreign(sentence(note)))),
     c.unseen > 0 && [h('ul.bullets', c.reasons.map((reason) => h('li', `${count(reason.records, 'job')}: ${reason.explanation}`))), gaps(c)]);

@@ -3,7 +3,7 @@ import { foreign } from '../lib/dom.js';
 import { icon } from '../lib/icons.js';
 import { pager } from '../lib/filters.js';
 import { ago, count, words } from '../lib/format.js';
-import { empty, sentence } from '../lib/states.js';
+import { empty } from '../lib/states.js';
 import { badge, card, table } from '../lib/widgets.js';
 import { caveat, coverage } from './coverage.js';
 import { HOST, PERIOD, REPOSITORY, downloads, question, recordCell } from './question.js';
@@ -33,7 +33,7 @@ function kindBadge({ kind }) {
 export function findingTable(findings, { ofOneJob = false } = {}) {
   return table('Findings', [
     { title: 'Kind', kind: 'tight', cell: kindBadge },
-    { title: 'Finding', cell: (finding) => foreign(sentence(finding.message)) },
+    { title: 'Finding', cell: (finding) => foreign(finding.message) },
     !ofOneJob && { title: 'Job', kind: 'third', cell: (finding) => recordCell(finding, 'network') },
     { title: 'When', kind: 'number', cell: (finding) => ago(finding.time) },
   ].filter(Boolean), findings);

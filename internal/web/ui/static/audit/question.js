@@ -10,8 +10,8 @@ import { statusIcon } from '../lib/status.js';
 import { downloadLink } from '../lib/widgets.js';
 import { accountName } from '../job/summary.js';
 
-export const REPOSITORY = { name: 'repository', label: 'Repository', placeholder: 'owner/name or owner/*' };
-export const HOST = { name: 'host', label: 'Host', placeholder: 'name, address or *.suffix' };
+export const REPOSITORY = { name: 'repository', label: 'Repository', placeholder: 'owner/name' };
+export const HOST = { name: 'host', label: 'Host', placeholder: 'name or *.suffix' };
 export const PERIOD = [{ name: 'since', label: 'Since', placeholder: 'YYYY-MM-DD, or 7d' }, { name: 'until', label: 'Until', placeholder: 'Now' }];
 
 /** Makes a form of fields, and under it draw(answer, query) for the API's route. "unasked" stands in while a required field is empty. */

@@ -17,7 +17,7 @@ export function actions(job, done) {
       done(verb, answer.job);
     };
     return h(verb === 'approve' ? 'button.button.primary' : 'button.button',
-      { type: 'button', 'data-key': verb, onclick: () => dialog(title, content(), { label: confirm, danger, run }) }, icon(iconName), label);
+      { type: 'button', 'data-key': verb, 'data-policy': body.policy_hash, onclick: () => dialog(title, content(), { label: confirm, danger, run }) }, icon(iconName), label);
   }
   return [
     job.may.cancel && !job.cancelling && button('cancel', 'stop', 'Cancel', {

@@ -55,7 +55,7 @@ function result(job) {
   if (!outcome || outcome.conclusion === 'success') return null;
   const { tone } = describeStatus(outcome.conclusion);
   const more = outcome.message && !headline.toLowerCase().includes(outcome.message.toLowerCase());
-  return notice(tone, tone === 'bad' ? 'alert' : 'info', h('strong', foreign(headline)), more && h('p.prose', foreign(outcome.message)));
+  return notice(tone, tone === 'bad' ? 'alert' : 'info', h('strong', foreign(headline)), more && h('p', foreign(sentence(outcome.message))));
 }
 
 export const grants = (asks) => (asks.difference.length

@@ -34,10 +34,14 @@ function viewerOf(routes, part, options) {
   const viewer = new Viewer({ ...options, fetchLines: (from, count) => routes.get(part, { from, count }) });
   let job;
   let measured = false;
+  let hasLines = false;
+  const gone = () => job.shown.removed.includes('logs') || job.shown.removed.includes('events');
   function grow(total, bytes) {
+    if (gone()) return;
     measured = true;
-    viewer.update({ total, bytes });
-    viewer.say(!viewer.total && nothingYet(job));
+    hasLines ||= total > 0;
+    viewer.say(!hasLines && nothingYet(job));
+    viewer.grow(total, bytes);
   }
   const measure = () => routes.get(part, { from: 1, count: 1 }).then(({ total, bytes }) => grow(total, bytes), (error) => {
     if (error.status === 404) grow(0, 0);
@@ -46,10 +50,10 @@ function viewerOf(routes, part, options) {
   function update(next, steps) {
     const first = !job;
     job = next;
-    viewer.update({ steps, live: isLive(job) });
-    if (job.shown.removed.includes('logs')) viewer.say(removed('This attempt’s log is no longer kept.'));
+    viewer.setSteps(steps, isLive(job));
+    if (gone()) viewer.say(removed('This attempt’s log is no longer kept.'));
     else if (first || !isLive(job)) measure();
-    else if (measured) grow();
+    else if (measured) grow(0, 0);
   }
   return { viewer, grow, measure, update };
 }
@@ -69,7 +73,7 @@ export function logTab(routes, tabs) {
 
 export function consoleTab(routes) {
   const output = viewerOf(routes, 'console', { label: 'Console', download: routes.url('console.txt') });
-  const element = h('div.stack', h('p.muted', 'What the guest’s kernel and the VMM printed. The job can write here too.'), output.viewer.element);
+  const element = h('div.stack.job-console', h('p.muted', 'What the guest’s kernel and the VMM printed. The job can write here too.'), output.viewer.element);
   let live = true;
   repeat(2000, async () => {
     if (element.isConnected) await output.measure();

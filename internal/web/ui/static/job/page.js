@@ -1,5 +1,5 @@
 // A job's page. It keeps the job up to date, and hands it to the tab that is open.
-import { h, fill, announce, setTitle } from '../lib/dom.js';
+import { h, fill, refill, announce, setTitle } from '../lib/dom.js';
 import { attemptRoutes, jobURL } from '../lib/api.js';
 import { setClock } from '../lib/format.js';
 import { me } from '../lib/session.js';
@@ -43,8 +43,8 @@ export async function show(main, id) {
     setClock(job.now);
     setTitle(`${label}: ${job.name}`, job.repository);
     tabs.update(job);
-    fill(top, header(job, actions(job, acted)));
-    fill(alerts, notices(job, (...link) => tabs.link(...link)));
+    refill(top, header(job, actions(job, acted)));
+    refill(alerts, notices(job, (...link) => tabs.link(...link)));
   }
 
   const refresh = coalesce(() => routes.get('').then(take, async (error) => {

@@ -53,7 +53,7 @@ function offlineCard({ seal }, fileName) {
 
 const fileCard = (files) => card({ title: `${count(files.length, 'file')} under the seal` }, table('Files under the seal', [
   { title: 'File', cell: (file) => code(file.name) },
-  { title: 'Digest', cell: (file) => h('span.muted', { title: file.digest }, code(`${file.digest.slice(0, 19)}…`)) },
+  { title: 'Digest', cell: (file) => h('span.muted', code(file.digest)) },
   { title: 'State', cell: (file) => words(file.state) },
   { title: 'Size', kind: 'number', cell: (file) => bytes(file.size) },
 ], files));
@@ -65,7 +65,8 @@ export function recordTab(routes) {
   const drawSeal = (job) => (record) => [
     verdictBanner(record.verdict, routes.url('record.tar.gz')),
     (record.verdict.warnings ?? []).map((warning) => notice('warn', 'alert', foreign(sentence(warning)))),
-    h('div.columns', sealCard(record), h('div.stack', offlineCard(record, `${job.id}-${job.shown.number}-record.tar.gz`), record.verdict.files && fileCard(record.verdict.files))),
+    h('div.columns', sealCard(record), offlineCard(record, `${job.id}-${job.shown.number}-record.tar.gz`)),
+    record.verdict.files && fileCard(record.verdict.files),
   ];
 
   return {

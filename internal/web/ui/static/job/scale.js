@@ -21,7 +21,7 @@ export function scaleOf(things) {
     grid: { '--tick': percent(tick) },
     axis() {
       const times = Array.from({ length: Math.floor(0.95 * length / tick) + 1 }, (_, i) => i * tick);
-      return h('div.chart-axis', { 'aria-hidden': 'true' }, times.map((ms) => h('span', { style: { left: percent(ms) } }, ms ? duration(ms).replace(/ 0[sm]$/, '') : '0')));
+      return h('div.chart-axis', { 'aria-hidden': 'true' }, times.map((ms) => h('span', { style: { left: percent(ms) } }, ms ? duration(ms) : '0')));
     },
   };
 }

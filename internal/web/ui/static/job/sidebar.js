@@ -1,5 +1,5 @@
 // What stands beside the log: the hosts that the job tried, its steps, and what it ran on.
-import { h, fill, code, foreign } from '../lib/dom.js';
+import { h, refill, code, foreign } from '../lib/dom.js';
 import { icon } from '../lib/icons.js';
 import { bytes, count, duration } from '../lib/format.js';
 import { load } from '../lib/states.js';
@@ -40,7 +40,7 @@ function details(job, tabs) {
       ['Egress', rights?.egress && foreign(rights.egress)],
       ['Needs', job.needs.length && foreign(job.needs.join(', '))],
       ['Approved by', shown.approver && foreign(accountName(shown.approver))],
-      ['Teardown', shown.torn_down && 'Confirmed'],
+      ['Teardown', shown.number && shown.torn_down && 'Confirmed'],
       ['Seal', shown.seal && tabs.link('record', code(`${shown.seal.slice(0, 19)}…`))],
     ]),
     notes.length > 0 && h('ul.side-notes', notes.map((note) => h('li', foreign(note)))));
@@ -54,7 +54,7 @@ export function sidebar(routes, tabs, showStep) {
     element: h('aside.stack.job-side', { 'aria-label': 'Summary' }, network, rest),
     update(job) {
       if (job.shown.number && !job.shown.removed.includes('events')) updateNetwork(job);
-      fill(rest, steps(job.shown.steps, showStep), details(job, tabs));
+      refill(rest, steps(job.shown.steps, showStep), details(job, tabs));
     },
   };
 }

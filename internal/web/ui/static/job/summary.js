@@ -22,7 +22,7 @@ export const accountName = (account) => account.login || (account.id ? `account 
 export const trustBadge = (trust) => (trust === 'trusted' ? badge('plain', icon('seal'), 'Trusted') : badge('warn', icon('shield'), 'Untrusted'));
 
 function standing(job) {
-  if (job.waiting) return foreign(job.waiting);
+  if (job.waiting) return ['Queued: ', foreign(job.waiting)];
   if (job.cancelling) return 'Stopping';
   const plain = !job.cause || ['exit_status', 'timeout', 'cancelled', 'approval'].includes(job.cause);
   return describeStatus(statusOf(job)).label + (plain ? '' : `: ${words(job.cause)}`);

@@ -1,5 +1,5 @@
 // The tabs of a job's page. Each is made when it is first opened, and kept until the attempt changes.
-import { h, fill } from '../lib/dom.js';
+import { h, fill, refill } from '../lib/dom.js';
 import { icon } from '../lib/icons.js';
 import { attemptRoutes } from '../lib/api.js';
 import { number } from '../lib/format.js';
@@ -25,7 +25,7 @@ const TABS = {
 
 export class Tabs {
   bar = h('nav.tabs', { 'aria-label': 'Parts of the job' });
-  panel = h('div.stack');
+  panel = h('div.stack.job-panel');
   #made = new Map();
   #job;
   #progress;
@@ -83,7 +83,7 @@ export class Tabs {
   #draw() {
     const job = this.#job;
     if (!job) return;
-    fill(this.bar, Object.entries(TABS).map(([name, tab]) => {
+    refill(this.bar, Object.entries(TABS).map(([name, tab]) => {
       const link = this.link(name, icon(tab.inspect && !job.may.inspect ? 'lock' : tab.icon), tab.label, tab.badge?.(job.shown));
       if (name === this.#current) link.setAttribute('aria-current', 'page');
       return link;

@@ -49,12 +49,24 @@ export const foreign = (text) => h('bdi', text);
 /** Is foreign for what is read character by character: hosts, paths, hashes. */
 export const code = (text) => h('bdi.mono', { dir: 'ltr' }, text);
 
-/** Replaces what an element holds. If the focus was on something with a data-key, its successor gets it. */
-export function fill(element, ...children) {
+/** Changes what an element holds. If the focus was on something with a data-key, its successor gets it. */
+function keepingFocus(element, change) {
   const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
-  element.replaceChildren(...nodes(children));
+  change();
   if (key) [...element.querySelectorAll('[data-key]')].find((e) => e.dataset.key === key)?.focus({ preventScroll: true });
+}
+
+/** Replaces what an element holds. */
+export function fill(element, ...children) {
+  keepingFocus(element, () => element.replaceChildren(...nodes(children)));
   return element;
+}
+
+/** Is fill for what is drawn again and again: a child that has not changed stays, and so a press or a selection on it is not lost. All must be elements. */
+export function refill(element, ...children) {
+  const next = nodes(children);
+  if (next.length !== element.childNodes.length) return void fill(element, next);
+  keepingFocus(element, () => [...element.childNodes].forEach((child, i) => child.isEqualNode(next[i]) || child.replaceWith(next[i])));
 }
 
 /** Has a screen reader say something. */

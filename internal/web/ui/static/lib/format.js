@@ -21,8 +21,8 @@ export function duration(ms) {
   if (ms < 10_000) return `${Number((ms / 1000).toFixed(1))}s`;
   const s = Math.round(ms / 1000);
   if (s < 60) return `${s}s`;
-  if (s < 3600) return `${Math.floor(s / 60)}m ${s % 60}s`;
-  return `${Math.floor(s / 3600)}h ${Math.floor(s / 60) % 60}m`;
+  const minutes = Math.floor(s / 60);
+  return (minutes < 60 ? `${minutes}m ${s % 60}s` : `${Math.floor(minutes / 60)}h ${minutes % 60}m`).replace(/ 0[sm]$/, '');
 }
 
 let skew = 0;
@@ -42,7 +42,8 @@ export const date = (time) => DATE.format(new Date(time));
 /** Turns a name such as "out_of_memory" into words. */
 export const words = (name) => name.replaceAll('_', ' ');
 
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+/** Gives text a capital, unless it begins with a host, a path or the like, which that would falsify. */
+export const capital = (text) => text.replace(/^[a-z](?=[a-z]*(?:[,:;]? |$))/, (letter) => letter.toUpperCase());
 
 export const shortCommit = (sha) => sha.slice(0, 7);
 

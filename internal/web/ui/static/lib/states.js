@@ -25,7 +25,7 @@ export function failure(error, retry) {
   if (!(error instanceof ApiError)) throw error;
   const text = sentence(error.message);
   switch (error.status) {
-    case 400: return empty('alert', 'That cannot be searched for', text);
+    case 400: return empty('alert', 'That was not understood', text);
     case 401: return signedOut();
     case 403: return forbidden(text);
     case 404: return empty('search', 'Not found', text, h('a.button', { href: '/' }, 'All jobs'));

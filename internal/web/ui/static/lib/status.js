@@ -13,6 +13,7 @@ const STATUSES = {
   cancelled: { label: 'Cancelled', tone: 'plain', line: `${RING}M3.6 12.4l8.8-8.8` },
   skipped: { label: 'Skipped', tone: 'plain', line: `${RING}M5.3 8h5.4` },
   queued: { label: 'Queued', tone: 'plain', line: RING },
+  pending: { label: 'Not started', tone: 'plain', line: RING },
   running: { label: 'Running', tone: 'busy', faint: RING, line: 'M8 1.6A6.4 6.4 0 0 1 14.4 8', solid: 'M8 5.6a2.4 2.4 0 1 0 0 4.8 2.4 2.4 0 0 0 0-4.8z' },
 };
 
@@ -31,4 +32,4 @@ export function statusBadge(status) {
 
 /** Maps each way in which a job can end to its label. */
 export const CONCLUSIONS = Object.fromEntries(Object.entries(STATUSES)
-  .filter(([status]) => status !== 'queued' && status !== 'running').map(([status, { label }]) => [status, label]));
+  .filter(([status]) => !['queued', 'pending', 'running'].includes(status)).map(([status, { label }]) => [status, label]));

@@ -41,9 +41,7 @@ export class Lines {
     const lacking = this.#wanted.filter((n) => n <= this.#total && this.#lacks(n));
     if (!lacking.length) return;
     try {
-      const page = await this.fetchLines(lacking[0], PAGE);
-      for (const line of page.lines) this.#keep(line, page.bytes);
-      if (!page.lines.length) await sleep(1000);
+      if (!await this.#fetchPage(lacking[0])) await sleep(1000);
     } catch (error) {
       if (!error.passing) return this.refused(error);
       await sleep(1000);
@@ -51,6 +49,17 @@ export class Lines {
     this.changed();
     this.#fetchWanted();
   });
+
+  /** Fetches the end of what has been added after a line. If that fails, it is fetched when it is wanted. */
+  async fetchTail(after) {
+    await this.#fetchPage(Math.max(after, this.#total - PAGE + 1)).catch(() => {});
+  }
+
+  async #fetchPage(from) {
+    const page = await this.fetchLines(from, PAGE);
+    for (const line of page.lines) this.#keep(line, page.bytes);
+    return page.lines.length;
+  }
 
   #keep(line, bytes) {
     // A finished line never changes, and its row is not drawn again, which would undo a selection.

@@ -4,6 +4,7 @@ import { icon } from '../lib/icons.js';
 import { bytes, count } from '../lib/format.js';
 import { preference } from '../lib/preference.js';
 import { failure } from '../lib/states.js';
+import { coalesce } from '../lib/timing.js';
 import { iconButton } from '../lib/widgets.js';
 import { Folds } from './folds.js';
 import { Lines } from './lines.js';
@@ -21,6 +22,7 @@ export class Viewer {
   #drawnFrom = new WeakMap();
   #live = false;
   #placed = false;
+  #known = 0;
   #bytes = 0;
   #lines;
   #scroller;
@@ -53,18 +55,36 @@ export class Viewer {
     addEventListener('hashchange', () => this.element.offsetParent && this.#goToLink());
   }
 
-  /** Takes the steps and the size of the log, neither of which goes back. */
-  update({ steps, total = 0, bytes: size = 0, live = this.#live }) {
+  /** Takes the job's steps, and whether its log can still grow. */
+  setSteps(steps, live) {
     this.#live = live;
+    this.#folds.update(steps);
+    this.#changed();
+  }
+
+  /** Takes the size of the log, which never goes back. */
+  grow(total, size) {
+    this.#known = Math.max(this.#known, total);
     this.#bytes = Math.max(this.#bytes, size);
-    this.#folds.update(steps, Math.max(this.#folds.total, total));
-    total = this.#folds.total;
-    this.#lines.grow(total, this.#bytes);
+    this.#lines.grow(this.#known, this.#bytes);
+    this.#showGrowth();
+  }
+
+  #showGrowth = coalesce(async () => {
+    const known = this.#known;
+    // New lines are fetched before the view follows them, or a fast log would show little but their placeholders.
+    if (this.#scroller.anchor === END && known > this.total && this.element.offsetParent) await this.#lines.fetchTail(this.total);
+    this.#folds.update(undefined, known);
+    this.#changed();
+  });
+
+  #changed() {
+    const { total } = this;
     this.element.style.setProperty('--digits', Math.max(3, String(total).length));
     fill(this.#size, total > 0 && `${count(total, 'line')} · ${bytes(this.#bytes)}`);
     this.#foldAll.hidden = !this.#folds.sections.length;
-    this.#follow.hidden = !live;
-    if (this.#placed || !total) return this.#scroller.layout();
+    this.#follow.hidden = !this.#live;
+    if (this.#placed || !total || !this.element.offsetParent) return this.#scroller.layout();
     this.#placed = true;
     this.#open();
   }
@@ -72,6 +92,7 @@ export class Viewer {
   /** Covers the lines with a message, or without one uncovers them. */
   say(message) {
     fill(this.#message, message);
+    this.element.classList.toggle('says', Boolean(message));
   }
 
   get total() {
