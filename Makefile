@@ -12,7 +12,7 @@ OPENAPI := .cache/openapi-$(OPENAPI_VERSION)/api.github.com.json
 FUZZ_TIME ?= 100000x
 
 .NOTPARALLEL:
-.PHONY: build install demo test test-full test-tuned lint unit bench bench-audit bench-deliveries bench-list bench-programs fuzz test-programs test-packages clean
+.PHONY: build install demo test test-full test-tuned lint unit bench bench-audit bench-deliveries bench-list bench-programs fuzz screenshot test-programs test-packages clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -21,10 +21,11 @@ install: build
 	scripts/install-packages.sh run
 	$(ROOT) install -t /usr/local/bin bin/firebreak bin/firebreak-agent
 
+# With STAY=1 the pages stay up until Ctrl-C.
 demo: build
 	scripts/install-packages.sh run
 	$(BUILD) -o .cache/demo ./scripts/demo
-	@$(ROOT) .cache/demo bin/firebreak
+	@$(ROOT) .cache/demo $(if $(filter-out 0,$(STAY)),-stay) bin/firebreak
 
 test: UNIT_FLAGS := -short
 test: test-packages lint unit test-programs
@@ -69,6 +70,10 @@ bench-deliveries:
 
 bench-list:
 	go test -run '^$$' -bench RatioList -benchtime 1x -timeout=30m ./internal/web
+
+# Takes the README's picture again.
+screenshot: test-packages
+	go test -count=1 ./internal/web/ui -run '^TestPicture$$' -picture $(CURDIR)/docs/images/job.png
 
 fuzz:
 	scripts/fuzz.sh $(FUZZ_TIME)

@@ -5,6 +5,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -33,17 +34,22 @@ egress:
   resolve: {%s: 127.0.0.1, %s: 127.0.0.1}
 `
 
-type demo struct{ firebreak, dir string }
+type demo struct {
+	firebreak, dir string
+	// stay keeps the daemon and its pages up after the job, until a signal.
+	stay bool
+}
 
 func main() {
-	if len(os.Args) != 2 {
-		fmt.Fprintln(os.Stderr, "usage: demo PATH-TO-FIREBREAK")
+	stay := flag.Bool("stay", false, "keep the pages up until Ctrl-C")
+	if flag.Parse(); flag.NArg() != 1 {
+		fmt.Fprintln(os.Stderr, "usage: demo [-stay] PATH-TO-FIREBREAK")
 		os.Exit(2)
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	dir, err := os.MkdirTemp("/var/tmp", "firebreak-demo-")
 	if err == nil {
-		err = errors.Join(demo{os.Args[1], dir}.run(ctx), os.RemoveAll(dir))
+		err = errors.Join(demo{flag.Arg(0), dir, *stay}.run(ctx), os.RemoveAll(dir))
 	}
 	if stop(); err != nil {
 		fmt.Fprintln(os.Stderr, "demo:", err)
@@ -80,13 +86,11 @@ func (d demo) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	check, err := d.pullRequest(ctx, hub, address, outside.Addr(listener.Addr()).Port())
+	check, err := d.show(ctx, hub, address, outside.Addr(listener.Addr()).Port())
 	if err = errors.Join(err, stopDaemon()); err != nil {
 		return err
 	}
 
-	heading(fmt.Sprintf("The Check %q went %s: %s", check.Name, strings.Join(check.History, ", "), check.Conclusion))
-	fmt.Print(check.Output.Summary)
 	heading("Afterwards")
 	left := inventory.Without(inventory.Take(d.dir+"/state"), before)
 	reached, leaked := internet.Saw(allowedHost), internet.Saw(forbiddenHost)
@@ -95,6 +99,21 @@ func (d demo) run(ctx context.Context) error {
 		return errors.New("that is not how it should have gone")
 	}
 	return nil
+}
+
+// show is all that happens while the daemon is up.
+func (d demo) show(ctx context.Context, hub *fakegithub.Server, daemon string, port uint16) (fakegithub.Check, error) {
+	site, err := d.openPages(ctx, daemon)
+	if err != nil {
+		return fakegithub.Check{}, err
+	}
+	check, err := d.pullRequest(ctx, hub, daemon, port)
+	if err != nil {
+		return check, err
+	}
+	heading(fmt.Sprintf("The Check %q went %s: %s", check.Name, strings.Join(check.History, ", "), check.Conclusion))
+	fmt.Print(check.Output.Summary)
+	return check, site.showJob(ctx, check.ExternalID, d.stay)
 }
 
 func (d demo) command(ctx context.Context, args ...string) *exec.Cmd {
