@@ -86,14 +86,18 @@ func (d demo) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	check, err := d.show(ctx, hub, address, outside.Addr(listener.Addr()).Port())
+	site, check, err := d.show(ctx, hub, address, outside.Addr(listener.Addr()).Port())
+	// This is noted before any stay, in which a visitor may approve the forbidden host.
+	reached, leaked := internet.Saw(allowedHost), internet.Saw(forbiddenHost)
+	if err == nil {
+		err = site.showJob(ctx, check.ExternalID, d.stay)
+	}
 	if err = errors.Join(err, stopDaemon()); err != nil {
 		return err
 	}
 
 	heading("Afterwards")
 	left := inventory.Without(inventory.Take(d.dir+"/state"), before)
-	reached, leaked := internet.Saw(allowedHost), internet.Saw(forbiddenHost)
 	fmt.Printf("%s was reached: %t\n%s was reached: %t\nLeft on this machine: %v\n", allowedHost, reached, forbiddenHost, leaked, left)
 	if check.Conclusion != "success" || !reached || leaked || len(left) > 0 {
 		return errors.New("that is not how it should have gone")
@@ -101,19 +105,19 @@ func (d demo) run(ctx context.Context) error {
 	return nil
 }
 
-// show is all that happens while the daemon is up.
-func (d demo) show(ctx context.Context, hub *fakegithub.Server, daemon string, port uint16) (fakegithub.Check, error) {
+// show takes the pull request to its Check.
+func (d demo) show(ctx context.Context, hub *fakegithub.Server, daemon string, port uint16) (pages, fakegithub.Check, error) {
 	site, err := d.openPages(ctx, daemon)
 	if err != nil {
-		return fakegithub.Check{}, err
+		return site, fakegithub.Check{}, err
 	}
 	check, err := d.pullRequest(ctx, hub, daemon, port)
 	if err != nil {
-		return check, err
+		return site, check, err
 	}
 	heading(fmt.Sprintf("The Check %q went %s: %s", check.Name, strings.Join(check.History, ", "), check.Conclusion))
 	fmt.Print(check.Output.Summary)
-	return check, site.showJob(ctx, check.ExternalID, d.stay)
+	return site, check, nil
 }
 
 func (d demo) command(ctx context.Context, args ...string) *exec.Cmd {
