@@ -16,7 +16,7 @@ export function bytes(n = 0) {
 }
 
 export function duration(ms) {
-  ms = Math.max(0, ms);
+  if (ms < 1) return '0s';
   if (ms < 1000) return `${Math.round(ms)}ms`;
   if (ms < 10_000) return `${Number((ms / 1000).toFixed(1))}s`;
   const s = Math.round(ms / 1000);
