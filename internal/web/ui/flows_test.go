@@ -61,6 +61,7 @@ func TestSigningInAndOut(t *testing.T) {
 }
 
 func TestCancellingAndApproving(t *testing.T) {
+	full(t)
 	t.Parallel()
 	site := website.Start(t, website.Options{})
 	queued := site.Add(site.Public, "test", "build")
@@ -102,6 +103,7 @@ func TestCancellingAndApproving(t *testing.T) {
 }
 
 func TestTheListFiltersPagesAndRefreshes(t *testing.T) {
+	full(t)
 	t.Parallel()
 	site := website.Start(t, website.Options{})
 	tab := signedIn(t, site, store.Auditor, "/")
@@ -130,6 +132,7 @@ func TestTheListFiltersPagesAndRefreshes(t *testing.T) {
 }
 
 func TestAnAuditNeverGivesABareNo(t *testing.T) {
+	full(t)
 	t.Parallel()
 	s := newScene(t)
 	tab := signedIn(t, s.Site, store.Auditor, "/audit")

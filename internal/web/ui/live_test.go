@@ -147,6 +147,7 @@ func TestAJobThatStopsBeingPublicLeavesThePage(t *testing.T) {
 }
 
 func TestThePageMovesOnToTheNextAttempt(t *testing.T) {
+	full(t)
 	t.Parallel()
 	site := website.Start(t, website.Options{})
 	job := site.Add(site.Public, "test", "build").Start().Step(0).Print("first try\n" + numbered(3, 9))

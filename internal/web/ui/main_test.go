@@ -32,6 +32,14 @@ func TestMain(m *testing.M) {
 	os.Exit(status)
 }
 
+// full keeps a test out of the short run.
+func full(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("make test-full runs this")
+	}
+}
+
 // visit returns the tab of an anonymous visitor.
 func visit(t *testing.T, origin string) *browser.Tab {
 	t.Helper()

@@ -11,6 +11,7 @@ import (
 )
 
 func TestARecordThatWasChangedOrRemovedSaysSo(t *testing.T) {
+	full(t)
 	t.Parallel()
 	site := website.Start(t, website.Options{})
 	changed := site.Add(site.Public, "test", "build").Start().Step(0).Print("true\n").End(0)
