@@ -4,12 +4,14 @@ package website
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -74,6 +76,16 @@ var Host = machine.Status{
 	Pools: []machine.PoolStatus{{Shape: machine.Shape{Image: "default", CPUs: 2, Memory: 2 * units.GiB, Disk: 10 * units.GiB}, Warm: 2, Spare: 1}},
 }
 
+const databaseName = "firebreak.db"
+
+// emptyDatabase is made once, as the migrations take most of a Site's start.
+var emptyDatabase = sync.OnceValue(func() []byte {
+	dir := must.Get(os.MkdirTemp("", "website"))
+	defer os.RemoveAll(dir)
+	_ = must.Get(store.Create(context.Background(), dir)).Close()
+	return must.Get(os.ReadFile(filepath.Join(dir, databaseName)))
+})
+
 // Start starts one.
 func Start(t testing.TB, o Options) *Site {
 	t.Helper()
@@ -89,6 +101,7 @@ func Start(t testing.TB, o Options) *Site {
 	s.Config, err = config.Parse("firebreak.yml", dir, fmt.Appendf(nil, "state_dir: %s\npublic_url: %s\nrepositories: [\"acme/*\"]\n%s%sweb:\n  operators: [%d]\n  auditors: [%d]\n%s\n%s",
 		state, s.URL, s.GitHub.Config(), s.GitHub.SignInConfig(s.URL), Operator.ID, Auditor.ID, o.Web, o.Config))
 	must.Do(t, err)
+	must.Do(t, os.WriteFile(filepath.Join(state, databaseName), emptyDatabase(), 0o600))
 	s.DB = must.Get(store.Create(ctx, state))
 	reader := must.Get(store.Open(ctx, state))
 	t.Cleanup(func() { _, _ = reader.Close(), s.DB.Close() })
