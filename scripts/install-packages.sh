@@ -28,7 +28,7 @@ if [ "$1" = test ]; then
 	need xfsprogs mkfs.xfs
 	need btrfs-progs mkfs.btrfs
 	need npm npm
-	# Ubuntu has no package of this name, but one for its snap. The tests also take Google's build.
+	# The tests of the pages take Chromium under any of these names.
 	command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null || need chromium chromium
 	need fonts-inter /usr/share/fonts/opentype/inter
 	need fonts-jetbrains-mono /usr/share/fonts/truetype/jetbrains-mono

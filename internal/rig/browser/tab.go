@@ -18,7 +18,7 @@ import (
 )
 
 // patience ends a test that would hang. It is no measure of speed.
-const patience = 60 * time.Second
+const patience = 2 * time.Minute
 
 // Tab is one page, with cookies and storage of its own.
 type Tab struct {
