@@ -68,9 +68,11 @@ func TestHoldPruneAndWhatJobsSaysAfterwards(t *testing.T) {
 	must.Contain(t, k.exits(exitFailure, "jobs", "logs", k.id), "retention removed its logs on 2", "older than 90d")
 	must.Contain(t, k.exits(exitFailure, "jobs", "artifacts", k.id), "retention removed its artifacts on 2")
 	must.Contain(t, k.exits(0, "jobs", "logs", "--json", k.id), `"teardown"`)
+	k.exits(0, "audit", "check")
 
 	k.configure("retention: {events: 99d, keep_free: 1MiB}")
 	k.exits(0, "audit", "prune")
+	k.exits(0, "audit", "check")
 	must.Contain(t, k.exits(exitFailure, "jobs", "logs", "--json", k.id), "retention removed its events")
 	must.Contain(t, k.exits(0, "jobs", "show", k.id), "Removed", "its events on", "its logs on")
 	must.Contain(t, k.exits(0, "jobs", "show", "--json", k.id), `"part": "events"`)

@@ -191,6 +191,9 @@ func TestAClockThatLeapsErasesNothingAtOnce(t *testing.T) {
 }
 
 func TestMoreRecordsThanAPage(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it seals hundreds of records")
+	}
 	r := newRig(t, "")
 	var unsealed []ledger.Unsealed
 	for i := range page + 2 { // all of one moment, so that only the key orders them

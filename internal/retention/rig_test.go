@@ -2,11 +2,13 @@ package retention
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -35,11 +37,20 @@ type rig struct {
 	ids   map[string]string
 }
 
+// emptyDatabase is made once, as migrating is most of a test's time under the race detector.
+var emptyDatabase = sync.OnceValue(func() string {
+	dir := must.Get(os.MkdirTemp("", "firebreak-test"))
+	defer os.RemoveAll(dir)
+	_ = must.Get(store.Create(context.Background(), dir)).Close()
+	return string(must.Get(os.ReadFile(dir + "/firebreak.db")))
+})
+
 func newRig(t testing.TB, settings string) *rig { return newRigIn(t, t.TempDir(), settings) }
 
 func newRigIn(t testing.TB, dir, settings string) *rig {
 	c := must.Get(config.Parse("test", dir, []byte("state_dir: .\n"+settings)))
-	db := must.Get(store.Create(t.Context(), dir))
+	must.Write(t, dir+"/firebreak.db", emptyDatabase())
+	db := must.Get(store.Open(t.Context(), dir))
 	t.Cleanup(func() { _ = db.Close() })
 	r := &rig{Keeper: New(c, db, records.Open(t, dir)), t: t, wall: time.Now().UTC(), disk: units.TiB, names: map[string]string{}, ids: map[string]string{}}
 	r.clock = clock{wall: func() time.Time { return r.wall }, uptime: func() time.Duration { return r.uptime }}

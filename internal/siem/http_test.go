@@ -74,13 +74,12 @@ func TestDeliveryResumesInTheMiddleOfARecord(t *testing.T) {
 	if testing.Short() {
 		events, batch = 1000, 16<<10
 	}
-	var up atomic.Bool
 	var c *collector
-	c = newCollector(t, func(_ http.ResponseWriter, _ *http.Request, body []byte) int {
+	c = newCollector(t, func(_ http.ResponseWriter, r *http.Request, body []byte) int {
 		if len(body) > batch {
 			t.Errorf("a batch of %d bytes", len(body))
 		}
-		if !up.Load() && len(c.lines) > events/2 {
+		if r.URL.Path != "/mended" && len(c.lines) > events/2 {
 			return http.StatusServiceUnavailable
 		}
 		return http.StatusOK
@@ -91,7 +90,7 @@ func TestDeliveryResumesInTheMiddleOfARecord(t *testing.T) {
 	r.awaitError("503")
 	stop()
 	must.Equal(t, "behind", r.status().Behind, 1)
-	up.Store(true)
+	r.Config.Audit.SIEM[0].URL.Path = "/mended" // so that a last request of the stopped sender cannot succeed
 	r.deliver()
 	must.Equal(t, "lacks", c.lacks(r.want), "")
 	must.Equal(t, "lines, with none twice", len(c.of()), len(r.want))

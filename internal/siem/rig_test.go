@@ -9,6 +9,7 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -27,7 +28,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/store"
 )
 
-// rig has a real ledger, index and database, and one destination, "main". No wait takes longer than a millisecond.
+// rig has a real ledger, index and database, and one destination, "main". No wait takes longer than 10 ms.
 type rig struct {
 	Options
 	pace
@@ -41,10 +42,19 @@ type rig struct {
 	waits []time.Duration
 }
 
+// emptyDatabase is made once, as migrating is most of a test's time under the race detector.
+var emptyDatabase = sync.OnceValue(func() string {
+	dir := must.Get(os.MkdirTemp("", "firebreak-test"))
+	defer os.RemoveAll(dir)
+	_ = must.Get(store.Create(context.Background(), dir)).Close()
+	return string(must.Get(os.ReadFile(dir + "/firebreak.db")))
+})
+
 func newRig(t testing.TB, destination string) *rig {
 	r := &rig{t: t, dir: t.TempDir(), pace: usualPace}
 	r.configure("audit: {siem: {main: {" + destination + "}}}")
-	r.DB, r.Ledger = must.Get(store.Create(t.Context(), r.dir)), records.Open(t, r.dir)
+	must.Write(t, r.dir+"/firebreak.db", emptyDatabase())
+	r.DB, r.Ledger = must.Get(store.Open(t.Context(), r.dir)), records.Open(t, r.dir)
 	r.Index = must.Get(audit.Open(t.Context(), r.Config, r.Ledger))
 	t.Cleanup(func() { _, _ = r.Index.Close(), r.DB.Close() })
 	logger, heard := test.NewNullLogger()
@@ -54,7 +64,7 @@ func newRig(t testing.TB, destination string) *rig {
 			r.waits = append(r.waits, d)
 		}
 		r.mu.Unlock()
-		return sleep(ctx, time.Millisecond)
+		return sleep(ctx, 10*time.Millisecond)
 	}
 	return r
 }
