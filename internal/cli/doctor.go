@@ -18,7 +18,9 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/daemon"
 	"github.com/firebreak-ci/firebreak/internal/github"
+	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/machine"
+	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/netns"
@@ -149,6 +151,34 @@ func (d *doctor) examineDaemon(ctx context.Context, c *config.Config) {
 		d.check("App", "it has the permissions and events that Firebreak needs", registered.CheckRights())
 	}
 	d.examineSignIn(c, registered)
+	if ledger.Exists(c.StateDir) {
+		d.check("audit", "the ledger can be signed", examineAudit(ctx, c))
+	}
+}
+
+// examineAudit warns of what `audit status` would.
+func examineAudit(ctx context.Context, c *config.Config) error {
+	l, err := ledger.Open(ctx, c.StateDir)
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	if err := l.Ready(ctx); err != nil || !store.Exists(c.StateDir) {
+		return err
+	}
+	db, err := store.Open(ctx, c.StateDir)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	if db.CheckKeeping(ctx) != nil {
+		return nil //nolint:nilerr // the daemon upgrades it as it starts
+	}
+	status, err := readKeepingStatus(ctx, c, db, l)
+	for _, trouble := range status.troubles() {
+		printFinding("warn", "audit", trouble)
+	}
+	return err
 }
 
 func (d *doctor) examineSignIn(c *config.Config, app github.Registration) {

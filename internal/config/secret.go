@@ -97,6 +97,9 @@ func (c *Config) CheckSecretModes() error {
 		// Servers commonly share this one through a group.
 		{c.TLS.KeyFile, 0o037, "640"},
 	}
+	for _, d := range c.Audit.SIEM {
+		files = append(files, secretFile{d.SecretFile, 0o077, "600"}, secretFile{d.KeyFile, 0o037, "640"})
+	}
 	for _, credential := range c.Credentials {
 		files = append(files, secretFile{credential.SecretFile, 0o077, "600"})
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/filelock"
 	"github.com/firebreak-ci/firebreak/internal/github"
 	"github.com/firebreak-ci/firebreak/internal/machine"
+	"github.com/firebreak-ci/firebreak/internal/retention"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/jobs"
 	"github.com/firebreak-ci/firebreak/webhook"
@@ -51,6 +52,7 @@ func Serve(ctx context.Context, c *config.Config, logger *logrus.Entry) error {
 		return err
 	}
 	defer lock.Close()
+	retention.SpendReserve(c.StateDir)
 	db, err := store.Create(ctx, c.StateDir)
 	if err != nil {
 		return err

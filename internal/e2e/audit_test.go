@@ -179,6 +179,7 @@ func TestA16AnIncidentFromTheCheckToTheProof(t *testing.T) {
 	s.daemon.awaitThat("all of it in the SIEM", func() bool { return strings.Contains(sent.String(), "cache.remove") })
 	must.Contain(t, sent.String(), digest, laterDigest, "first.test", "denied_egress", "first_seen_host")
 
+	must.Contain(t, s.output("audit status"), "collector")
 	s.output("audit check", "--against", laterDigest)
 	must.Do(t, os.RemoveAll(s.stateDir+"/jobs/"+first))
 	check := s.command("audit check").start().expectExit(1)

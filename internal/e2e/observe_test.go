@@ -77,6 +77,7 @@ func observe(ctx context.Context, t testing.TB, host *machine.Host, sink event.S
 }
 
 func TestProcessTreeAndUsage(t *testing.T) {
+	full(t)
 	s := newSite(t, "", "")
 	host := s.host()
 	check := s.leakCheck()
