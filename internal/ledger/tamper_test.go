@@ -351,3 +351,10 @@ func TestA16ATornRecordIsIncomplete(t *testing.T) {
 		}
 	})
 }
+
+func TestARecordThatIsSealedTwiceIsFound(t *testing.T) {
+	h := newHost(t)
+	entry := h.run("job", 0)
+	h.rebuild([]ledger.Entry{entry, entry}, true)
+	must.Contain(t, h.problems(), `attempt 1 of job "job" is sealed twice, in entries 0 and 1`)
+}
