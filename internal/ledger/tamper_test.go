@@ -66,7 +66,11 @@ var eventForgeries = []struct {
 func TestA16AnyChangeToTheEventsFailsAndIsNamed(t *testing.T) {
 	h := newHost(t)
 	var exports []files
-	for _, lookups := range []int{0, 9, 60, 600} {
+	sizes := []int{0, 9, 60, 600}
+	if testing.Short() {
+		sizes = []int{0, 3, 9, 260}
+	}
+	for _, lookups := range sizes {
 		id := fmt.Sprint("job", lookups)
 		h.run(id, lookups)
 		exports = append(exports, unpack(h.export(id)))
@@ -322,6 +326,9 @@ func TestA16ATornRecordIsIncomplete(t *testing.T) {
 	events, key := whole[record.EventsFile], h.key()
 	others := must.Get(record.ReadSeal(whole[record.SealFile])).Files[1:]
 	for size := range len(events) + 1 {
+		if nearLineEnd := bytes.Contains(events[max(size-2, 0):min(size+2, len(events))], []byte("\n")); testing.Short() && !nearLineEnd && size%16 != 0 {
+			continue
+		}
 		p := must.Get(record.Scan(bytes.NewReader(events[:size]))).Statement(jobOf("job"), others, "").Predicate
 		if (p.Incomplete == "") != (size == len(events)) || p.Events != int64(bytes.Count(events[:size], []byte("\n"))) {
 			t.Fatalf("torn at byte %d of %d, it has %d events and lacks %q", size, len(events), p.Events, p.Incomplete)
