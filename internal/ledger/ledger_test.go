@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -151,8 +152,9 @@ func TestNoEntryWithoutItsSeal(t *testing.T) {
 	all[7].Job.ID = "../7"
 	entries, err := h.SealAll(t.Context(), all)
 	must.Fail(t, err, "seal.json")
-	for i, e := range entries {
-		must.Equal(t, fmt.Sprint("sealed ", i), e.Seal != nil && e.Seal.Job == all[i].Job.ID, i != 3 && i != 5 && i != 7)
+	must.Equal(t, "entries returned", len(entries), 67)
+	for i, r := range slices.Concat(all[:3], all[4:5], all[6:7], all[8:]) {
+		must.Equal(t, "sealed", entries[i].Seal.Job, r.Job.ID)
 	}
 	must.Equal(t, "entries", must.Get(h.Size(t.Context())), 67)
 	must.Equal(t, "incomplete records", must.Get(h.Check(t.Context())).Incomplete, 67)

@@ -46,22 +46,22 @@ func (l *Ledger) Seal(ctx context.Context, job event.Job, incomplete string) (En
 }
 
 // SealAll is Seal for many records, and much quicker. One that cannot be sealed holds up no other:
-// there is an entry for each record, also beside an error, and it lacks its Seal where that failed.
+// beside an error it still returns the entries of all that were, in order.
 func (l *Ledger) SealAll(ctx context.Context, records []Unsealed) (entries []Entry, failed error) {
-	entries = make([]Entry, len(records))
-	for from := 0; from < len(records); from += batch {
-		some := records[from:min(from+batch, len(records))]
+	for some := range slices.Chunk(records, batch) {
 		if sealed, err := l.sealBatch(ctx, some); err == nil {
-			copy(entries[from:], sealed)
+			entries = append(entries, sealed...)
 			continue
 		}
 		if err := l.Ready(ctx); err != nil {
 			return entries, err
 		}
-		for i, r := range some {
-			var err error
-			entries[from+i], err = l.Seal(ctx, r.Job, r.Incomplete)
-			failed = cmp.Or(failed, err)
+		for _, r := range some {
+			if e, err := l.Seal(ctx, r.Job, r.Incomplete); err != nil {
+				failed = cmp.Or(failed, err)
+			} else {
+				entries = append(entries, e)
+			}
 		}
 	}
 	return entries, failed
