@@ -26,7 +26,13 @@ func scanAttempt(scan scanner) (a Attempt, err error) {
 }
 
 // openAttempt notes that a job's present attempt is owed a seal.
-func openAttempt(ctx context.Context, tx *sql.Tx, job string) error {
+func (s *Store) openAttempt(ctx context.Context, tx *sql.Tx, job string) error {
+	if !s.upgraded {
+		// A command can cancel a job before the daemon has upgraded the database, and the upgrade then makes this row.
+		if tables, err := query(ctx, tx, column[string], `SELECT name FROM sqlite_schema WHERE name = 'attempts'`); len(tables) == 0 {
+			return err
+		}
+	}
 	_, err := tx.ExecContext(ctx, `INSERT OR IGNORE INTO attempts (job_id, number) SELECT id, attempt FROM jobs WHERE id = ?`, job)
 	return err
 }

@@ -38,7 +38,7 @@ func (s *Store) Claim(ctx context.Context, id string) (job Job, err error) {
 		if err != nil {
 			return err
 		}
-		if err := openAttempt(ctx, tx, id); err != nil {
+		if err := s.openAttempt(ctx, tx, id); err != nil {
 			return err
 		}
 		return s.post(ctx, tx, id, Later, 0)

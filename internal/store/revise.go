@@ -118,7 +118,7 @@ func (s *Store) setOutcome(ctx context.Context, tx *sql.Tx, id string, outcome e
 	_, err := tx.ExecContext(ctx, `UPDATE jobs SET state = 'completed', waits_for = '', outcome_json = ?, finished_at = ? WHERE id = ?`,
 		asJSON(&outcome), s.now().UnixMilli(), id)
 	if err == nil {
-		err = openAttempt(ctx, tx, id)
+		err = s.openAttempt(ctx, tx, id)
 	}
 	if err != nil {
 		return err

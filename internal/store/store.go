@@ -42,6 +42,8 @@ type Store struct {
 	db, reader *sql.DB
 	tasks      *river.Client[*sql.Tx]
 	now        func() time.Time
+	// upgraded says that the database is known to have the latest format.
+	upgraded bool
 	// taskPoll is how soon a task begins that has only become due, or that another process has added.
 	taskPoll time.Duration
 
@@ -113,7 +115,7 @@ func open(ctx context.Context, dir string, upgrade bool) (*Store, error) {
 	// SQLite has one writer. Waiting for a connection is fairer than retrying a lock.
 	db.SetMaxOpenConns(1)
 	s := &Store{
-		db: db, reader: reader, now: time.Now, taskPoll: 250 * time.Millisecond,
+		db: db, reader: reader, now: time.Now, upgraded: upgrade, taskPoll: 250 * time.Millisecond,
 		taskAdded: make(chan struct{}, 1), queueChanged: make(chan struct{}, 1), outboxChanged: make(chan struct{}, 1),
 	}
 	if err = s.migrate(ctx, upgrade); err == nil {
