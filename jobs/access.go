@@ -3,9 +3,11 @@ package jobs
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/machine"
+	"github.com/firebreak-ci/firebreak/internal/preset"
 )
 
 // prepareAccess turns a job's presets into addresses, and the names of its credentials into secrets.
@@ -24,7 +26,8 @@ func (x *execution) prepareAccess(ctx context.Context, host *machine.Host) (err 
 		message := fmt.Sprintf("the preset %s does not reach %s, which is beyond what the operator allows", r.Kind, r.Address.Rule())
 		x.emit(event.Event{Limit: &event.Limit{Setting: "egress.ceiling", Message: message}})
 	}
-	x.access.Mirrors = mirrors
+	// The guest is not told the address of one that it cannot reach.
+	x.access.Mirrors = slices.DeleteFunc(slices.Clone(mirrors), func(r preset.Registry) bool { return !c.Egress.Ceiling.Covers(r.Address.Rule()) })
 	return err
 }
 
