@@ -68,7 +68,7 @@ type attempt struct {
 	began, owed bool
 	// outcome ends the worker's events. A worker that calls finish again cannot change it.
 	outcome *event.Outcome
-	// unrecorded says that the outcome did not reach the disk.
+	// unrecorded says that an event did not reach the disk.
 	unrecorded bool
 }
 

@@ -26,6 +26,7 @@ func (s *Service) record(ctx context.Context, a *attempt, events ...event.Event)
 			err = a.record.Append(e)
 		}
 	}
+	a.unrecorded = a.unrecorded || err != nil
 	return err
 }
 
@@ -60,7 +61,7 @@ func (s *Service) conclude(ctx context.Context, a *attempt, outcome event.Outcom
 	if a.record != nil {
 		err = errors.Join(err, a.record.Sync())
 	}
-	if a.unrecorded = err != nil; a.unrecorded && passed {
+	if a.unrecorded = a.unrecorded || err != nil; err != nil && passed {
 		outcome = event.Fault(event.CauseRecord, "the job's output could not be recorded: "+err.Error())
 	}
 	a.outcome = &outcome
@@ -82,7 +83,7 @@ func (s *Service) closeRecord(ctx context.Context, a *attempt, teardown *event.T
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.record != nil {
-		// The outcome in a record that was not durable may not be the one that counts, so that record must not pass for whole.
+		// Without its last event, a record that has lost another cannot pass for whole.
 		if teardown != nil && !a.unrecorded {
 			err = a.record.Append(event.Event{Time: time.Now().UTC(), Teardown: teardown})
 		}

@@ -3,6 +3,7 @@ package jobs
 import (
 	"context"
 	"crypto/sha256"
+	"database/sql"
 	"errors"
 	"fmt"
 	"os"
@@ -139,4 +140,44 @@ func TestAJobWhoseRecordCannotBeWrittenDoesNotPass(t *testing.T) {
 	p, _ := r.sealed(check.ExternalID, 2, record.Incomplete)
 	must.Equal(t, "the seal names the job", p.Job.Repository+" "+p.Job.Name, "Acme/app test")
 	must.Equal(t, "the Check has the seal", strings.Contains(r.hub.Checks("")[0].Output.Summary, "sealed as"), true)
+}
+
+func TestA16ARecordThatHasLostAnEventIsIncomplete(t *testing.T) {
+	r := newStoppedRig(t, "")
+	defer must.Get(r.Start(t.Context()))()
+	r.open(1, "make")
+	lease := must.Get(r.claim(t.Context(), room{})).lease
+	blocker := must.Write(t, r.config.StateDir+"/jobs", "in the way")
+	must.Fail(t, r.events(t.Context(), lease, event.Event{Machine: &event.Machine{}}), "not a directory")
+	must.Do(t, os.Remove(blocker))
+	must.Do(t, r.finish(t.Context(), lease, event.Outcome{Conclusion: event.Failure}))
+	must.Do(t, r.release(t.Context(), lease, event.Teardown{Confirmed: true}))
+	r.sealed(lease.Job, 1, record.Incomplete)
+}
+
+func TestRecordsFromBeforeSealsAreSealedAsTheyAre(t *testing.T) {
+	r := newRig(t, "")
+	ran := r.await(r.open(1, "make"), "completed")
+	r.announce(r.push(2, "jobs: ["), "opened")
+	r.settle()
+	r.stop()
+	// This is what an upgrade finds.
+	const events = `{"time":"2026-01-02T03:04:05Z","lookup":{"host":"old.test","type":"A","verdict":"denied","reason":"no_rule"}}
+{"time":"2026-01-02T03:04:06Z","finished":{"conclusion":"success","exit_code":0}}
+`
+	dir := joblog.Of(r.config.StateDir, ran.ExternalID, 1)
+	must.Do(t, errors.Join(os.RemoveAll(r.config.StateDir+"/audit"), os.RemoveAll(r.config.StateDir+"/jobs")))
+	must.Write(t, dir.Events(), events)
+	db := must.Get(sql.Open("sqlite", r.config.StateDir+"/firebreak.db"))
+	must.Get(db.ExecContext(t.Context(), `UPDATE attempts SET unchained = 1, seal = '', public = 0`))
+	must.Do(t, db.Close())
+	writes := r.requests("check-runs")
+
+	r.start()
+	p, _ := r.sealed(ran.ExternalID, 1, record.Incomplete)
+	must.Equal(t, "the seal", fmt.Sprintln(p.Job.Commit, p.Outcome.Conclusion, p.Ended.Year()), ran.HeadSHA+" success 2026\n")
+	must.Contain(t, p.Incomplete, "from before")
+	must.Equal(t, "the events", string(must.Get(os.ReadFile(dir.Events()))), events)
+	r.sealed(r.lastJob().ID, 0, record.Incomplete)
+	must.Equal(t, "requests about Checks", r.requests("check-runs"), writes)
 }

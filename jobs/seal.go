@@ -117,10 +117,10 @@ func (s *Service) seal(ctx context.Context, attempts ...store.Attempt) error {
 			return err
 		}
 		r := ledger.Unsealed{Incomplete: "the runner stopped, or could not write, before the record was closed"}
-		if r.Job, err = s.provenance(ctx, job, a.Number); err == nil && a.Number == 0 {
+		if r.Job, err = s.provenance(ctx, job, a.Number); a.Unchained {
+			r.Incomplete = "the job is from before this runner chained its records"
+		} else if err == nil && a.Number == 0 {
 			err = s.recordUnrun(ctx, job)
-		} else if a.Unchained {
-			r.Incomplete = "the job ran before this runner chained its records"
 		}
 		if err != nil {
 			return err

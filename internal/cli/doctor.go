@@ -172,7 +172,7 @@ func examineAudit(ctx context.Context, c *config.Config) error {
 	}
 	defer db.Close()
 	if db.CheckKeeping(ctx) != nil {
-		return nil //nolint:nilerr // the daemon upgrades it as it starts
+		return nil // the daemon upgrades it as it starts
 	}
 	status, err := readKeepingStatus(ctx, c, db, l)
 	for _, trouble := range status.troubles() {

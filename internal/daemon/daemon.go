@@ -90,7 +90,7 @@ func Serve(ctx context.Context, c *config.Config, logger *logrus.Entry) error {
 	}
 	defer stop()
 
-	group.Go(func() error { return listener.Serve(ctx, routes(hook, pages, db)) })
+	group.Go(func() error { return listener.Serve(ctx, routes(hook, pages, kept.reader)) })
 	group.Go(func() error {
 		kept.follow(ctx)
 		return nil
