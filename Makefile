@@ -1,7 +1,9 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 LDFLAGS := -s -w -X github.com/firebreak-ci/firebreak/internal/cli.version=$(VERSION)
 # The agent must be static, and nothing here needs cgo.
-BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)'
+# Linting takes the same settings, so that on a fresh machine each package is compiled only once, but for the race detector.
+PLAIN := CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath"
+BUILD := $(PLAIN) go build -ldflags '$(LDFLAGS)'
 ROOT := $(CURDIR)/scripts/as-root.sh
 
 LINT_VERSION := v2.15.0
@@ -43,12 +45,12 @@ test-tuned: test-packages test-programs
 	$(WITH_PROGRAMS) FIREBREAK_TEST_BACKEND=qemu FIREBREAK_TEST_TUNED=$(abspath $(TUNED)) e2e.test -test.v -test.run '^TestTuned'
 
 lint: $(LINT)
-	go vet ./...
-	$(LINT) run
+	$(PLAIN) go vet ./...
+	$(PLAIN) $(LINT) run
 
 unit: $(OPENAPI)
 	@$(ROOT) true # asks for a password once, before the packages run side by side
-	FIREBREAK_OPENAPI=$(abspath $(OPENAPI)) RAPID_SEED=1 go test $(UNIT_FLAGS) -race -count=1 -timeout=30m -exec $(ROOT) ./...
+	FIREBREAK_OPENAPI=$(abspath $(OPENAPI)) RAPID_SEED=1 go test $(UNIT_FLAGS) -race -vet=off -count=1 -timeout=30m -exec $(ROOT) ./...
 
 # scripts/bench.sh lists its variables, such as GROUP and ROWS.
 bench: bench-programs
@@ -91,7 +93,7 @@ test-programs: $(OPENAPI)
 	cp $(OPENAPI) .cache/test/openapi.json
 
 $(LINT):
-	GOBIN=$(abspath $(@D)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	$(PLAIN) GOBIN=$(abspath $(@D)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 # GitHub's published description of its API, which the stand-in checks all traffic against.
 $(OPENAPI):
