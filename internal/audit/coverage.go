@@ -12,9 +12,9 @@ const maxGaps = 50
 
 var (
 	// recordGaps can hide anything.
-	recordGaps = append([]GapReason{GapUnsealed}, unusable...)
+	recordGaps = append([]GapReason{GapUnsealed, GapNoLogin}, unusable...)
 	// packageGaps can hide a download.
-	packageGaps = []GapReason{GapIncomplete, GapPassedTLS, GapOpaque, GapNoPreset}
+	packageGaps = []GapReason{GapIncomplete, GapPassedTLS, GapOpaque, GapNoPreset, GapUnnamed}
 	logGaps     = []GapReason{GapLogMismatch, GapLogRemoved, GapLogCut}
 )
 
@@ -44,15 +44,21 @@ func (f *filter) blindSpots() []GapReason {
 	default:
 		reasons = append(reasons, GapNameCut)
 	}
-	if f.Verdict != event.Denied && !isAddress(f.host.host) {
-		reasons = append(reasons, GapECH, GapFronting)
+	switch {
+	case f.Verdict == event.Denied:
+	case isAddress(f.host.host):
+		reasons = append(reasons, GapNoAddress)
+	default:
+		// Cleartext HTTP/2 is opaque, and can name any authority.
+		reasons = append(reasons, GapECH, GapFronting, GapOpaque)
 	}
 	return reasons
 }
 
 // coverage lists the records in scope that have one of the reasons. A log's gap counts only for a candidate.
 func (v *view) coverage(reasons []GapReason, candidates set) Coverage {
-	c := Coverage{To: v.now, Records: v.scope.count(), Removed: v.state.removed, Reasons: []GapCount{}, Gaps: []Gap{}, Notes: v.notes}
+	scope := v.scope.or(v.found[GapNoLogin])
+	c := Coverage{To: v.now, Records: scope.count(), Removed: v.state.removed, Reasons: []GapCount{}, Gaps: []Gap{}, Notes: v.notes}
 	if c.Removed > 0 {
 		c.RemovedThrough = time.UnixMilli(v.state.removedThrough).UTC()
 	}
@@ -68,7 +74,7 @@ func (v *view) coverage(reasons []GapReason, candidates set) Coverage {
 		if !slices.Contains(reasons, known.reason) {
 			continue
 		}
-		records := v.withGap(known.reason).and(v.scope)
+		records := v.withGap(known.reason).and(scope)
 		if slices.Contains(logGaps, known.reason) {
 			records = records.and(candidates)
 		}

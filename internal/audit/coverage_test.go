@@ -40,9 +40,10 @@ func TestEachQuestionListsWhatCouldHideItsAnswer(t *testing.T) {
 	}{
 		{Query{}, ""},
 		{Query{Conclusion: event.Error}, "torn[incomplete]"},
-		{Query{Host: "x.test"}, "torn[incomplete fronting_possible] events[events_cut] long[name_cut] ech[ech fronting_possible] tls[fronting_possible]"},
+		{Query{Host: "x.test"}, "torn[incomplete fronting_possible] events[events_cut] long[name_cut] ech[ech fronting_possible] opaque[opaque_connection] tls[fronting_possible]"},
 		{Query{Host: "x.test", Verdict: event.Denied}, "torn[incomplete] events[events_cut] long[name_cut]"},
-		{Query{Host: "192.0.2.1"}, "torn[incomplete] events[events_cut] packets[packets_undescribed]"},
+		{Query{Host: "192.0.2.1"}, "torn[incomplete] events[events_cut] packets[packets_undescribed] " +
+			"http[address_unknown] opaque[address_unknown] ech[address_unknown] tls[address_unknown] clear[address_unknown]"},
 		{Query{Package: "x"}, "torn[incomplete tls_passed_through] events[events_cut] ech[tls_passed_through] tls[tls_passed_through] " +
 			"opaque[opaque_connection] rule[download_without_preset] http[download_without_preset]"},
 		{Query{Text: "needle"}, "torn[incomplete] loggone[log_removed] logcut[log_cut]"},
@@ -92,7 +93,8 @@ func TestA16ARecordThatDoesNotMatchItsSealIsNoAnswer(t *testing.T) {
 	must.Equal(t, "those that could be any repository's", gapsOf(r.search(Query{Repository: "acme/other"}).Coverage), "resealed[seal_mismatch] gone[unreadable]")
 	text := r.search(Query{Text: "needle"})
 	must.Equal(t, "by text", jobsOf(text)+"; "+gapsOf(text.Coverage), "whole; "+damaged+" log[log_mismatch]")
-	must.Equal(t, "findings of the edited", len(must.Get(r.Findings(t.Context(), "edited", 1))), 0)
+	must.Equal(t, "findings of the edited", r.findings("edited"),
+		"0 damaged_record the record does not match its seal, so nothing in it was used: events.jsonl is not the file that was sealed")
 }
 
 func TestRecordsOutsideTheIndexAreReadFromTheirFiles(t *testing.T) {

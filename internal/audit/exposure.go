@@ -31,8 +31,9 @@ func (x *Index) SearchExposure(ctx context.Context, q Query) (Exposure, error) {
 	} else if q.Host != "" || q.Verdict != "" || q.Text != "" || q.Kind != "" {
 		return Exposure{}, mistake("package", "an exposure takes no host, verdict, text or kind")
 	}
-	e := Exposure{Jobs: []Exposed{}, StoredCaches: []CacheWritten{}}
+	var e Exposure
 	err := x.look(ctx, q, func(v *view) error {
+		e = Exposure{Jobs: []Exposed{}, StoredCaches: []CacheWritten{}}
 		stored, err := machine.Caches(x.config).List()
 		if err != nil {
 			return fmt.Errorf("list the caches: %w", err)

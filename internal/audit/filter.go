@@ -16,11 +16,11 @@ const maxText = 1024
 // filter is a Query that has been checked.
 type filter struct {
 	Query
-	host    *hostPattern
-	pkg     *PackageSpec
-	from    cursor
-	parties []party
-	// about says which records the question is about, beside parties and the time, and did what they must have done.
+	host               *hostPattern
+	pkg                *PackageSpec
+	from               cursor
+	repository, author *party
+	// about says which records the question is about, beside those two and the time, and did what they must have done.
 	about, did []anyOf
 }
 
@@ -78,12 +78,12 @@ func (f *filter) addRepository() error {
 	switch m := repositoryShape.FindStringSubmatch(typed); {
 	case typed == "":
 	case digits.MatchString(typed):
-		f.parties = append(f.parties, party{ids: anyOf{exactly(repositoryIDs + typed)}})
+		f.repository = &party{ids: anyOf{exactly(repositoryIDs + typed)}}
 	case m == nil:
 		return mistake("repository", "%q is not a repository; write OWNER/NAME, OWNER/* or its id", f.Repository)
 	default:
 		start := strings.TrimSuffix(m[1]+separator, "*"+separator)
-		f.parties = append(f.parties, party{names: anyOf{starting(repositoryNames + start)}})
+		f.repository = &party{names: anyOf{starting(repositoryNames + start)}}
 	}
 	return nil
 }
@@ -97,7 +97,7 @@ func (f *filter) addAuthor() error {
 	if !loginShape.MatchString(typed) {
 		return mistake("author", "%q is neither a login nor an id", f.Author)
 	}
-	f.parties = append(f.parties, party{names: anyOf{starting(authorNames + typed + separator)}, ids: anyOf{exactly(authorIDs + typed)}})
+	f.author = &party{names: anyOf{starting(authorNames + typed + separator)}, ids: anyOf{exactly(authorIDs + typed)}}
 	return nil
 }
 

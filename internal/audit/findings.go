@@ -2,6 +2,7 @@ package audit
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
@@ -10,18 +11,22 @@ import (
 
 // Findings returns a record's, in the order of its events. One that is not sealed, or that retention has removed, has none.
 func (x *Index) Findings(ctx context.Context, job string, attempt int) ([]Finding, error) {
-	found, indexed := []Finding{}, false
+	var found []Finding
+	var indexed bool
 	read := func(t *tx) error {
 		var id int64
+		found = []Finding{}
 		if id, indexed = t.find(Ref{job, attempt}); indexed {
 			found = append(found, t.findingsOf(id, t.header(id).Attempt)...)
 		}
 		return nil
 	}
-	if err := x.transact(ctx, x.reader, read); err != nil || indexed {
-		return found, err
+	if err := x.transact(ctx, reading, read); err != nil && !errors.Is(err, errReplaced) {
+		return nil, err
+	} else if err == nil && indexed && !slices.ContainsFunc(found, func(f Finding) bool { return f.Kind == DamagedRecord }) {
+		return found, nil
 	}
-	// The index may be behind, or being rebuilt, and that must not pass for a clean record.
+	// The index may be behind, or being rebuilt. That must not pass for a clean record, nor a removal for damage.
 	entries, err := x.ledger.EntriesOf(ctx, job)
 	if err != nil || !slices.ContainsFunc(entries, func(e ledger.Entry) bool { return e.Seal != nil && e.Seal.Attempt == attempt }) {
 		return found, err
@@ -29,7 +34,7 @@ func (x *Index) Findings(ctx context.Context, job string, attempt int) ([]Findin
 	if err := x.CatchUp(ctx); err != nil {
 		return nil, err
 	}
-	err = x.transact(ctx, x.reader, read)
+	err = x.transact(ctx, reading, read)
 	return found, err
 }
 
@@ -43,13 +48,19 @@ func (t *tx) findingsOf(id int64, a Attempt) []Finding {
 
 // SearchFindings returns a page of the findings of the records that match. A host and a verdict also choose among a record's findings.
 func (x *Index) SearchFindings(ctx context.Context, q Query) (FindingList, error) {
-	l := FindingList{Findings: []Finding{}}
+	var l FindingList
 	err := x.look(ctx, q, func(v *view) error {
+		l = FindingList{Findings: []Finding{}}
 		kinds := starting(findingTerms)
 		if v.Kind != "" {
 			kinds = exactly(findingTerms + string(v.Kind))
 		}
-		candidates := v.candidates().and(v.having(kinds)).below(v.top)
+		candidates := v.candidates()
+		// Nothing says what the job of a damaged record did.
+		if len(v.did) == 0 && v.Text == "" {
+			candidates = v.scope
+		}
+		candidates = candidates.and(v.having(kinds)).below(v.top)
 		if err := v.listFindings(&l, candidates); err != nil {
 			return err
 		}

@@ -49,6 +49,10 @@ func (x *Index) CatchUp(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	return againIfReplaced(func() error { return x.catchUp(ctx) })
+}
+
+func (x *Index) catchUp(ctx context.Context) error {
 	for {
 		p, err := x.progress(ctx)
 		if err != nil {
@@ -104,7 +108,7 @@ func (x *Index) indexSome(ctx context.Context, p progress, entries []ledger.Entr
 
 // apply does nothing if another process has moved the index on from p.
 func (x *Index) apply(ctx context.Context, p progress, batch []change) error {
-	return x.transact(ctx, x.db, func(t *tx) error {
+	return x.transact(ctx, writing, func(t *tx) error {
 		if now := t.progress(); now.through != p.through || now.lastEntry != p.lastEntry {
 			return nil
 		}

@@ -15,6 +15,9 @@ const (
 	GapLogRemoved   GapReason = "log_removed"
 	GapLogCut       GapReason = "log_cut"
 	GapNameCut      GapReason = "name_cut"
+	GapNoLogin      GapReason = "login_unknown"
+	GapNoAddress    GapReason = "address_unknown"
+	GapUnnamed      GapReason = "download_unnamed"
 	GapPackets      GapReason = "packets_undescribed"
 	GapECH          GapReason = "ech"
 	GapCacheUnknown GapReason = "cache_unknown"
@@ -33,6 +36,7 @@ var gapReasons = []struct {
 	{GapMismatch, "the record does not match its seal, so nothing in it was used"},
 	{GapUnreadable, "the record cannot be read"},
 	{GapNotRead, "the record is not in the index yet"},
+	{GapNoLogin, "the record has its author's id and no login, so it may be this author's; ask by the id"},
 	{GapIncomplete, "the record was sealed as incomplete"},
 	{GapUnsealed, "the job is running or its record has no seal yet, so it was read as far as it goes"},
 	{GapEventsCut, "the job reached limits.network_events, and what was denied after that is not recorded"},
@@ -41,6 +45,8 @@ var gapReasons = []struct {
 	{GapLogCut, "the log was cut at limits.log"},
 	{GapNameCut, "a name that was denied was too long to record whole"},
 	{GapPackets, "packets were dropped too fast to note their addresses"},
+	{GapNoAddress, "the address of a server is not on the record, as behind egress.proxy; ask by its name"},
+	{GapUnnamed, "the path, name or version of a download was too long to record whole"},
 	{GapECH, "a TLS hello offered Encrypted Client Hello, which can name another host of the same server"},
 	{GapCacheUnknown, "it restored a cache that goes back to a job with no record here"},
 	{GapCacheUnseen, "it restored a cache that goes back to a job whose downloads were not all seen"},

@@ -236,10 +236,11 @@ const (
 	FirstSeenHost FindingKind = "first_seen_host"
 	LargeUpload   FindingKind = "upload_over_budget"
 	FullCPU       FindingKind = "full_cpu"
+	DamagedRecord FindingKind = "damaged_record"
 )
 
 // FindingKinds lists them all.
-var FindingKinds = []FindingKind{DeniedEgress, FirstSeenHost, LargeUpload, FullCPU}
+var FindingKinds = []FindingKind{DeniedEgress, FirstSeenHost, LargeUpload, FullCPU, DamagedRecord}
 
 // Finding is something in a record that is worth a security team's notice.
 type Finding struct {
@@ -247,7 +248,7 @@ type Finding struct {
 	ID   string      `json:"id"`
 	Kind FindingKind `json:"kind"`
 	Attempt
-	// Seq and Time are those of the event that gave rise to it.
+	// Seq and Time are those of the event that gave rise to it. For a damaged record they are 0 and when it was sealed.
 	Seq     int64     `json:"seq"`
 	Time    time.Time `json:"time"`
 	Message string    `json:"message"`

@@ -21,8 +21,9 @@ func (x *Index) Search(ctx context.Context, q Query) (Result, error) {
 	if q.Kind != "" {
 		return Result{}, mistake("kind", "only findings have one")
 	}
-	r := Result{Rows: []Row{}}
+	var r Result
 	err := x.look(ctx, q, func(v *view) error {
+		r = Result{Rows: []Row{}}
 		candidates := v.candidates()
 		for id := range v.page(candidates) {
 			row, matches, err := v.row(id)
@@ -87,7 +88,7 @@ func (v *view) matchingHosts(id int64, limit int) (found []HostUse) {
 	return found
 }
 
-// matchingPackages returns all for a limit of -1.
+// matchingPackages returns all for a limit of -1. Parts do not count towards the limit.
 func (v *view) matchingPackages(id int64, limit int) (found []PackageUse) {
 	if v.packageKeys == nil {
 		// Most presets have no such package at all, and need not be asked about each record.
@@ -98,17 +99,25 @@ func (v *view) matchingPackages(id int64, limit int) (found []PackageUse) {
 			}
 		}
 	}
+	var parts []PackageUse
 	for _, keys := range v.packageKeys {
 		v.eachPackage(id, keys, func(u PackageUse) bool {
-			var matches bool
 			// Spans can overlap.
-			if matches, u.Doubt = v.pkg.match(u); matches && len(found) != limit && !slices.ContainsFunc(found, func(f PackageUse) bool { return f.Seq == u.Seq }) {
+			switch matches, doubt := v.pkg.match(u); {
+			case !matches || slices.ContainsFunc(parts, func(p PackageUse) bool { return p.Seq == u.Seq }):
+			case u.Doubt != "":
+				parts = append(parts, u)
+			case len(found) != limit && !slices.ContainsFunc(found, func(f PackageUse) bool { return f.Seq == u.Seq }):
+				u.Doubt = doubt
 				found = append(found, u)
 			}
 			return len(found) != limit
 		})
 	}
-	return found
+	// Every ordinary pull has parts, which add nothing once the package itself matches.
+	return append(found, slices.DeleteFunc(parts, func(part PackageUse) bool {
+		return slices.ContainsFunc(found, func(u PackageUse) bool { return u.Preset == part.Preset && u.Name == part.Name && u.Seq < part.Seq })
+	})...)
 }
 
 // findInLog checks a log against the seal before it says that the text is not there.

@@ -12,7 +12,10 @@ import (
 )
 
 // format must grow with any change to the tables, the terms, or what is made of a record. An index of another is rebuilt.
-const format = 1
+const format = 2
+
+// maxBlock is beyond any ledger. It keeps a damaged number from taking all memory.
+const maxBlock = 1 << 24
 
 // A record's id is the index of its seal in the ledger.
 const schema = `
@@ -132,7 +135,10 @@ func (t *tx) each(text string, args, columns []any, row func() bool) {
 	}
 	defer rows.Close()
 	for rows.Next() {
-		if t.err = rows.Scan(columns...); t.err != nil || !row() {
+		if err := rows.Scan(columns...); err != nil {
+			t.err = fmt.Errorf("%w: %w", errGarbled, err)
+		}
+		if t.err != nil || !row() {
 			break
 		}
 	}
@@ -172,7 +178,9 @@ type progress struct {
 
 func (t *tx) progress() (p progress) {
 	var found int
-	if t.first(selectProgress, nil, &p.through, &p.lastEntry, &p.removed, &p.removedThrough, &found); t.err == nil && found != format {
+	if !t.first(selectProgress, nil, &p.through, &p.lastEntry, &p.removed, &p.removedThrough, &found) {
+		t.err = cmp.Or(t.err, errGarbled)
+	} else if t.err == nil && found != format {
 		t.err = errors.New("another version of Firebreak has rebuilt the audit index; use the same version for the daemon and for commands, and restart the daemon")
 	}
 	return p
@@ -200,6 +208,10 @@ func (t *tx) having(terms ...span) (records set) {
 	var block, word int64
 	for _, s := range terms {
 		t.each(selectBlocks, []any{[]byte(s.lo), []byte(s.hi)}, []any{&block, &word}, func() bool {
+			if block < 0 || block > maxBlock {
+				t.err = errGarbled
+				return false
+			}
 			records.addBlock(block, uint64(word))
 			return true
 		})

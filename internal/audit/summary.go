@@ -2,6 +2,7 @@ package audit
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -67,6 +68,9 @@ func (s *summary) terms() []string {
 	for _, reason := range s.Gaps {
 		terms = append(terms, gapTerms+string(reason))
 	}
+	for _, f := range s.findings {
+		terms = append(terms, findingTerms+string(f.Kind))
+	}
 	if s.Anonymous {
 		return append(terms, anonymous)
 	}
@@ -90,9 +94,6 @@ func (s *summary) terms() []string {
 	for key, u := range s.packages {
 		terms = append(terms, packageTerms(key, u)...)
 	}
-	for _, f := range s.findings {
-		terms = append(terms, findingTerms+string(f.Kind))
-	}
 	return terms
 }
 
@@ -101,10 +102,14 @@ type summariser struct {
 	summary
 	traffic *traffic
 	watch   *watch
+	// parts are by the ids of their requests, until those are answered.
+	parts map[int64]PackageUse
 }
 
 func newSummariser(a Attempt, budget config.Findings) *summariser {
-	return &summariser{summary: summary{header: header{Attempt: a}, packages: map[string]PackageUse{}}, traffic: newTraffic(0), watch: newWatch(budget)}
+	return &summariser{
+		summary: summary{header: header{Attempt: a}, packages: map[string]PackageUse{}}, traffic: newTraffic(0), watch: newWatch(budget), parts: map[int64]PackageUse{},
+	}
 }
 
 func (s *summariser) gap(reason GapReason) { s.Gaps = with(s.Gaps, reason) }
@@ -112,16 +117,23 @@ func (s *summariser) gap(reason GapReason) { s.Gaps = with(s.Gaps, reason) }
 func (s *summariser) add(l record.Line) {
 	switch {
 	case l.Package != nil:
-		u := PackageUse{Preset: l.Package.Preset, Name: l.Package.Name, Version: l.Package.Version, Seq: l.Seq, Time: l.Time}
-		if key := packageKey(u); s.packages[key].Seq == 0 {
-			s.packages[key] = u
-		}
+		delete(s.parts, l.Package.Request)
+		s.fetched(PackageUse{Preset: l.Package.Preset, Name: l.Package.Name, Version: l.Package.Version, Seq: l.Seq, Time: l.Time})
 	case l.Closed != nil:
 		if c := s.traffic.connections[l.Closed.ID]; c != nil && !c.Inspected {
 			s.passedThrough(*l.Closed)
 		}
-	case l.Request != nil && l.Request.Verdict == event.Allowed && l.Request.Preset == "":
-		s.gap(GapNoPreset)
+		if l.Closed.Address == "" && l.Closed.BytesUp+l.Closed.BytesDown > 0 {
+			s.gap(GapNoAddress)
+		}
+	case l.Request != nil && l.Request.Verdict == event.Allowed:
+		s.requested(l)
+	case l.Reply != nil:
+		// The guest follows a redirect by a link, which does not say what it is for.
+		if u, asked := s.parts[l.Reply.ID]; asked && l.Reply.Status != 0 && l.Reply.Status < http.StatusBadRequest {
+			s.fetched(u)
+		}
+		delete(s.parts, l.Reply.ID)
 	case l.Drop != nil && l.Drop.Address == "":
 		s.gap(GapPackets)
 	case l.Limit != nil && l.Limit.Setting == event.NetworkEventsLimit:
@@ -135,6 +147,39 @@ func (s *summariser) add(l record.Line) {
 	}
 	host := s.traffic.add(l)
 	s.watch.add(l, host, s.traffic.bytesUp)
+}
+
+func (s *summariser) requested(l record.Line) {
+	r := *l.Request
+	// A connection has the address of its own server alone, and not that of a registry's token server.
+	if c := s.traffic.connections[r.Connection]; c != nil && c.Host != r.Host {
+		s.gap(GapNoAddress)
+	}
+	if r.Preset == "" {
+		s.gap(GapNoPreset)
+	} else if name := partOf(r); name != "" {
+		s.parts[r.ID] = PackageUse{Preset: r.Preset, Name: name, Seq: l.Seq, Time: l.Time, Doubt: partDoubt}
+	}
+}
+
+// fetched keeps a package's first download, which is in doubt only if all are.
+func (s *summariser) fetched(u PackageUse) {
+	if isCut(u.Name) || isCut(u.Version) {
+		s.gap(GapUnnamed)
+	}
+	if u.Name == cutMark {
+		return
+	}
+	key := packageKey(u)
+	if other, known := s.packages[key]; known {
+		if other.Seq < u.Seq {
+			u, other = other, u
+		}
+		if other.Doubt == "" {
+			u.Doubt = ""
+		}
+	}
+	s.packages[key] = u
 }
 
 // passedThrough notes what a connection that the host did not read may hide.
@@ -161,12 +206,15 @@ func (s *summariser) finish() *summary {
 			s.passedThrough(event.Closed{Protocol: event.TLS, BytesUp: 1})
 		}
 	}
+	for _, u := range s.parts {
+		s.fetched(u)
+	}
 	s.hosts = make(map[string]HostUse, len(s.traffic.hosts))
 	for host, u := range s.traffic.hosts {
 		s.hosts[hostKey(host)] = *u
 	}
 	for name := range s.traffic.canonical {
-		if strings.HasSuffix(name, "…") {
+		if isCut(name) {
 			s.gap(GapNameCut)
 		}
 	}

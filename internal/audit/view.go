@@ -3,6 +3,7 @@ package audit
 import (
 	"cmp"
 	"context"
+	"errors"
 	"iter"
 	"maps"
 	"slices"
@@ -31,19 +32,29 @@ type view struct {
 	packageKeys anyOf
 }
 
-// look runs fn on a view. It waits for no indexing.
+// look runs fn on a view. It waits for no indexing, unless the index proves to be damaged: then fn runs again on a new one.
 func (x *Index) look(ctx context.Context, q Query, fn func(*view) error) error {
 	f, err := q.compile()
 	if err != nil {
 		return err
 	}
+	if err := x.lookOnce(ctx, f, fn); !errors.Is(err, errReplaced) {
+		return err
+	}
+	if err := x.CatchUp(ctx); err != nil {
+		return err
+	}
+	return x.lookOnce(ctx, f, fn)
+}
+
+func (x *Index) lookOnce(ctx context.Context, f filter, fn func(*view) error) error {
 	// A record goes from unsealed to the ledger to the index. Asking in that order misses none that is on its way.
 	now := time.Now().UTC()
 	unsealed, err := x.unsealed(ctx)
 	if err != nil {
 		return err
 	}
-	return x.transact(ctx, x.reader, func(t *tx) error {
+	return x.transact(ctx, reading, func(t *tx) error {
 		v := &view{tx: t, filter: f, index: x, now: now, state: t.progress(), found: map[GapReason]set{}}
 		if err := v.begin(unsealed); err != nil {
 			return err
@@ -76,12 +87,15 @@ func (v *view) begin(unsealed []Ref) error {
 	for _, terms := range v.about {
 		v.scope = v.scope.and(v.having(terms...))
 	}
-	for _, p := range v.parties {
-		v.scope = v.scope.and(v.having(append(v.idsOf(p.names), p.ids...)...))
-	}
+	v.scope = v.scope.and(v.of(v.repository))
 	if !v.Since.IsZero() || !v.Until.IsZero() {
 		v.scope = v.scope.and(v.inPeriod())
 	}
+	own := v.of(v.author)
+	if v.author != nil && !digits.MatchString(v.Author) {
+		v.found[GapNoLogin] = v.scope.and(v.having(starting(authorNames + separator))).without(own)
+	}
+	v.scope = v.scope.and(own)
 	v.usable = v.all.without(v.withGap(unusable...))
 	v.scope = v.scope.or(v.having(exactly(anonymous)))
 	return nil
@@ -125,6 +139,14 @@ func (v *view) addGap(id int64, reason GapReason) {
 	records := v.found[reason]
 	records.add(id)
 	v.found[reason] = records
+}
+
+// of returns a party's records, and all for nil.
+func (v *view) of(p *party) set {
+	if p == nil {
+		return v.all
+	}
+	return v.having(append(v.idsOf(p.names), p.ids...)...)
 }
 
 // idsOf returns the terms of every repository or account that has had one of these names.

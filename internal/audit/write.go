@@ -37,6 +37,11 @@ func (w writer) flush() {
 
 func (w writer) insert(id int64, sealed time.Time, s *summary) {
 	s.findings = append(s.findings, w.firstSeen(s)...)
+	for _, reason := range s.Gaps {
+		if slices.Contains(unusable, reason) {
+			s.findings = append(s.findings, Finding{Kind: DamagedRecord, Time: sealed, Message: reason.Explain() + ": " + s.Detail})
+		}
+	}
 	slices.SortStableFunc(s.findings, func(a, b Finding) int { return cmp.Compare(a.Seq, b.Seq) })
 	w.exec(addRecord, id, s.Job, s.Attempt.Attempt, s.Began.UnixMilli(), s.Ended.UnixMilli(), sealed.UnixMilli(), s.Restored != nil || s.Saved != nil, asJSON(&s.header))
 	insertUses(w.tx, id, s.hosts)

@@ -31,7 +31,7 @@ var queryFlags = []struct{ name, usage string }{
 	{"since", "jobs that ran at or after `TIME`: a date in UTC, a timestamp, or how long ago, such as 7d"},
 	{"until", "jobs that ran at or before `TIME`; a date includes that day"},
 	{"text", "jobs whose log has `TEXT`, in any case"},
-	{"kind", "findings of one `KIND`: denied_egress, first_seen_host, upload_over_budget or full_cpu"},
+	{"kind", "findings of one `KIND`: denied_egress, first_seen_host, upload_over_budget, full_cpu or damaged_record"},
 	{"limit", fmt.Sprintf("print at most `N` (default %d, at most %d)", audit.DefaultLimit, audit.MaxLimit)},
 	{"cursor", "go on from the `CURSOR` that the last page ended with"},
 }

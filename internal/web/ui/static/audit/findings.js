@@ -15,6 +15,7 @@ const KINDS = {
   first_seen_host: { label: 'First-seen host', tone: 'busy', icon: 'globe' },
   upload_over_budget: { label: 'Large upload', tone: 'warn', icon: 'up' },
   full_cpu: { label: 'Full CPU', tone: 'warn', icon: 'server' },
+  damaged_record: { label: 'Damaged record', tone: 'bad', icon: 'seal' },
 };
 
 const FIELDS = [
