@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -55,27 +56,22 @@ func (s *sender) stored(ctx context.Context, id string) (Subject, error) {
 // feedRecord puts a record's events, seal and findings. A record that is damaged gets a notice, and holds up no other.
 func (s *sender) feedRecord(ctx context.Context, base line, sealed ledger.Seal) error {
 	dir := joblog.Of(s.Config.StateDir, sealed.Job, sealed.Attempt)
-	envelope, err := os.ReadFile(dir.Seal())
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	var damage string
-	statement, err := record.ReadSeal(envelope)
-	if err == nil && record.DigestOf(envelope) == sealed.Digest {
+	var damage damageError
+	statement, envelope, err := readSeal(dir, sealed.Digest)
+	if err == nil {
 		base.Subject = subjectOf(statement.Predicate.Job)
-	} else if base.Subject, err = s.stored(ctx, sealed.Job); err != nil {
+	} else if errors.As(err, &damage) {
+		base.Subject, err = s.stored(ctx, sealed.Job)
+	}
+	if err != nil {
 		return err
-	} else {
-		statement, envelope, damage = record.Statement{}, nil, "the record's seal is missing, or is not the ledger's"
 	}
 	base.ID, base.Job, base.Attempt = fmt.Sprintf("%s/%d", sealed.Job, sealed.Attempt), sealed.Job, &sealed.Attempt
 
-	if s.Wants(config.EventLines) {
-		read, err := s.feedEvents(ctx, base, dir)
-		if err != nil {
+	// Without its seal, nothing vouches for a record's events.
+	if s.Wants(config.EventLines) && damage == "" {
+		if err := s.feedEvents(ctx, base, dir, statement); err != nil && !errors.As(err, &damage) {
 			return err
-		} else if want := statement.Predicate.Events; read < want {
-			damage = fmt.Sprintf("only %d of the record's %d events can be read", read, want)
 		}
 	}
 	var rest []line
@@ -101,32 +97,38 @@ func (s *sender) feedRecord(ctx context.Context, base line, sealed ledger.Seal) 
 		} else if !slices.ContainsFunc(entries, func(e ledger.Entry) bool {
 			return e.Removal != nil && e.Removal.Attempt == sealed.Attempt && slices.Contains(e.Removal.Parts, ledger.Events)
 		}) {
-			rest = append(rest, base.notice(damage+"; see `firebreak audit check`"))
+			rest = append(rest, base.notice(damage.Error()+"; see `firebreak audit check`"))
 		}
 	}
 	return s.put(ctx, rest...)
 }
 
-// feedEvents counts those that can be read. It numbers them itself, since the cursor must move on even in a damaged file.
-func (s *sender) feedEvents(ctx context.Context, base line, dir joblog.Dir) (read int64, _ error) {
-	var n int64
-	for e, err := range dir.Lines() {
-		if n++; errors.As(err, new(*fs.PathError)) {
-			return read, err
-		} else if err != nil {
-			continue
-		}
-		if read++; n <= s.queued.Seq {
+// feedEvents puts none unless the file is the one that was sealed. It may have lines that were no events even then.
+func (s *sender) feedEvents(ctx context.Context, base line, dir joblog.Dir, sealed record.Statement) error {
+	f, err := os.Open(dir.Events())
+	if err != nil {
+		return unreadable(record.EventsFile, err)
+	}
+	defer f.Close()
+	if err := checkEvents(f, sealed); err != nil {
+		return err
+	}
+	file, _ := sealed.File(record.EventsFile)
+	for e, err := range record.Lines(io.NewSectionReader(f, 0, file.Size)) {
+		if errors.As(err, new(*fs.PathError)) {
+			return unreadable(record.EventsFile, err)
+		} else if err != nil || e.Seq <= s.queued.Seq {
 			continue
 		}
 		l := base
-		l.ID, l.Kind, l.Time, l.Type, l.Event = fmt.Sprintf("%s/%d", base.ID, n), config.EventLines, e.Time, typeOf(&e.Event), &e
+		l.ID, l.Kind, l.Time, l.Type, l.Event = fmt.Sprintf("%s/%d", base.ID, e.Seq), config.EventLines, e.Time, typeOf(&e.Event), &e
 		if err := s.put(ctx, l); err != nil {
-			return read, err
+			return err
 		}
-		s.reach(store.SIEMPlace{Entry: *base.Entry, Seq: n})
+		s.reach(store.SIEMPlace{Entry: *base.Entry, Seq: e.Seq})
 	}
-	return read, nil
+	// A destination that is down can hold the loop up for days, and the file may have changed meanwhile.
+	return checkEvents(io.NewSectionReader(f, 0, file.Size), sealed)
 }
 
 func sealLines(base line, digest record.Digest, p record.Predicate, envelope []byte) []line {

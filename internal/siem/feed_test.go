@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"unicode"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
+	"github.com/firebreak-ci/firebreak/internal/rig/records"
 	"github.com/firebreak-ci/firebreak/internal/store"
 )
 
@@ -125,27 +127,93 @@ func TestADamagedRecordHoldsUpNoOther(t *testing.T) {
 	must.Do(t, r.Ledger.LogRemoval(t.Context(), ledger.Removal{Job: "retired", Attempt: 1, Parts: []ledger.Part{ledger.Events}}))
 	must.Do(t, errors.Join(os.RemoveAll(r.dir+"/jobs/vanished"), os.RemoveAll(r.dir+"/jobs/retired")))
 	r.deliver()
-	must.Equal(t, "lacks", c.lacks([]string{"spoilt/1/1", "spoilt/1/2", "spoilt/1/3", "vanished/1/seal", "retired/1/seal", "whole/1/4"}), "spoilt/1/2")
+	must.Equal(t, "lacks", c.lacks([]string{"spoilt/1/1", "spoilt/1/2", "spoilt/1/3", "vanished/1/seal", "retired/1/seal", "whole/1/4"}), "spoilt/1/1 spoilt/1/2 spoilt/1/3")
 	var gaps []string
 	for _, l := range c.of(gapLines) {
 		gaps = append(gaps, l.Job)
 	}
 	must.Equal(t, "gaps", fmt.Sprint(gaps), "[spoilt vanished]")
-	must.Contain(t, r.status().Trouble(), "from 2 of the ledger's entries", "only 3 of the record's 4 events")
+	must.Contain(t, r.status().Trouble(), "from 2 of the ledger's entries", "not those that were sealed")
 }
 
-func TestEventsThatCannotBeReadJustNowAreNotSkipped(t *testing.T) {
+func (c *collector) gaps() (all string) {
+	for _, l := range c.of(gapLines) {
+		all += l.Job + ": " + strings.TrimSuffix(l.Gap.Reason, "; see `firebreak audit check`") + "\n"
+	}
+	return all
+}
+
+func edit(t testing.TB, path, from, to string) {
+	must.Write(t, path, strings.Replace(string(must.Get(os.ReadFile(path))), from, to, 1))
+}
+
+func TestOnlySealedEventsAreSent(t *testing.T) {
+	c := newCollector(t, nil)
+	r := newRig(t, c.key()+"kinds: event")
+	r.write("edited", saying("fine"))
+	r.write("resealed")
+	for _, id := range []string{"old", "lost"} {
+		dir := records.Begin(t, r.dir, event.Job{ID: id, Attempt: 1})
+		must.Write(t, dir.Events(), `{"time":"2026-03-01T12:00:00Z","limit":{"message":"unchained"}}`+"\n")
+		must.Get(r.Ledger.Seal(t.Context(), event.Job{ID: id, Attempt: 1}, "old"))
+	}
+	edit(t, joblog.Of(r.dir, "edited", 1).Events(), "fine", "fake")
+	edit(t, joblog.Of(r.dir, "resealed", 1).Seal(), "{", "{ ")
+	must.Do(t, os.Remove(joblog.Of(r.dir, "lost", 1).Events()))
+	r.deliver()
+	must.Equal(t, "gaps", c.gaps(), `edited: the record's events are not those that were sealed
+resealed: the record's seal is not the one that the ledger has
+lost: the record's events.jsonl cannot be read: no such file or directory
+`)
+	must.Equal(t, "events", len(c.of(config.EventLines)), 1)
+	must.Equal(t, "lacks", c.lacks([]string{"old/1/1"}), "")
+}
+
+func TestEventsThatChangeWhileTheyAreSentGetANotice(t *testing.T) {
+	var r *rig
+	c := newCollector(t, func(http.ResponseWriter, *http.Request, []byte) int {
+		edit(t, joblog.Of(r.dir, "a", 1).Events(), "fine", "fake")
+		return http.StatusOK
+	})
+	r = newRig(t, c.key()+"kinds: event, batch: 8KiB, max_line: 4KiB")
+	r.write("a", append(many(100), saying("fine"))...)
+	r.deliver()
+	must.Equal(t, "gaps", c.gaps(), "a: the record's events are not those that were sealed\n")
+}
+
+func TestAnUnreadableRecordGetsANoticeAndCanBeSentOnceMended(t *testing.T) {
 	c := newCollector(t, nil)
 	r := newRig(t, c.key())
-	r.write("a")
-	events := joblog.Of(r.dir, "a", 1).Events()
-	must.Do(t, errors.Join(os.Rename(events, events+".away"), os.Mkdir(events, 0o700)))
-	stop := r.start()
-	r.awaitError("is a directory")
-	stop()
-	must.Do(t, errors.Join(os.Remove(events), os.Rename(events+".away", events)))
+	for _, id := range []string{"a", "b", "whole"} {
+		r.write(id)
+	}
+	paths := []string{joblog.Of(r.dir, "a", 1).Events(), joblog.Of(r.dir, "b", 1).Seal()}
+	for _, path := range paths {
+		must.Do(t, errors.Join(os.Rename(path, path+".away"), os.Mkdir(path, 0o700)))
+	}
+	r.deliver()
+	must.Equal(t, "gaps", c.gaps(), "a: the record's events.jsonl cannot be read: is a directory\nb: the record's seal.json cannot be read: is a directory\n")
+	must.Equal(t, "lacks", c.lacks(r.want), "a/1/1 a/1/2 a/1/3 b/1/1 b/1/2 b/1/3 b/1/envelope")
+	for _, path := range paths {
+		must.Do(t, errors.Join(os.Remove(path), os.Rename(path+".away", path)))
+	}
+	must.Get(Control{r.Config, r.DB, r.Ledger, "main", "unix:ops"}.Resend(t.Context(), nil))
 	r.deliver()
 	must.Equal(t, "lacks", c.lacks(r.want), "")
+}
+
+func TestARecordThatCannotBeReadJustNowIsNotSkipped(t *testing.T) {
+	r := newRig(t, "url: 'http://127.0.0.1:1'") // nothing is sent
+	entry, dir := r.write("a"), joblog.Of(r.dir, "a", 1)
+	s := &sender{Options: r.Options, Destination: r.Config.Audit.SIEM[0], room: 1 << 20}
+	var limit syscall.Rlimit
+	must.Do(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	must.Do(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Max: limit.Max}))
+	sealErr, eventsErr := s.feed(t.Context(), entry), s.feedEvents(t.Context(), line{}, dir, record.Statement{})
+	must.Do(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit))
+	must.Equal(t, "the seal is tried again", errors.Is(sealErr, syscall.EMFILE), true)
+	must.Equal(t, "the events are tried again", errors.Is(eventsErr, syscall.EMFILE), true)
+	must.Equal(t, "lines", len(s.batch), 0)
 }
 
 func TestALedgerThatHasBecomeShorterIsSentAgain(t *testing.T) {

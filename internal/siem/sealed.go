@@ -1,0 +1,55 @@
+package siem
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"syscall"
+
+	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/record"
+)
+
+// damageError is a lasting fault of one record. It gets a notice, where any other error is tried again.
+type damageError string
+
+func (d damageError) Error() string { return string(d) }
+
+// unreadable blames a file for an error, unless that is not its doing and may be gone at the next try.
+// The search index draws the same line.
+func unreadable(name record.Name, err error) error {
+	if slices.ContainsFunc([]error{context.Canceled, context.DeadlineExceeded, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM},
+		func(passing error) bool { return errors.Is(err, passing) }) {
+		return err
+	}
+	if inner, is := errors.AsType[*os.PathError](err); is {
+		err = inner.Err // the host's paths are not for a SIEM
+	}
+	return damageError("the record's " + string(name) + " cannot be read: " + err.Error())
+}
+
+// readSeal needs no key: the digest that the ledger has for a seal vouches for it.
+func readSeal(dir joblog.Dir, digest record.Digest) (record.Statement, []byte, error) {
+	envelope, err := os.ReadFile(dir.Seal())
+	if err != nil {
+		return record.Statement{}, nil, unreadable(record.SealFile, err)
+	}
+	statement, err := record.ReadSeal(envelope)
+	if err != nil || record.DigestOf(envelope) != digest {
+		return record.Statement{}, nil, damageError("the record's seal is not the one that the ledger has")
+	}
+	return statement, envelope, nil
+}
+
+// checkEvents reads events to their end, and compares them with the seal.
+func checkEvents(events io.Reader, sealed record.Statement) error {
+	got, err := record.Measure(record.EventsFile, events)
+	if err != nil {
+		return unreadable(record.EventsFile, err)
+	} else if want, _ := sealed.File(record.EventsFile); got.Digest != want.Digest {
+		return damageError("the record's events are not those that were sealed")
+	}
+	return nil
+}
