@@ -13,30 +13,35 @@ import (
 	"github.com/firebreak-ci/firebreak/rootfs"
 )
 
-// freeSpace returns what the records' file system would have free if no VM ran. A long queue fills the disk with
-// VMs' drives by design, and then waits for them. That is no reason to remove anything.
+// freeSpace returns what the records' file system would have free if no VM ran and no cache were stored. A long queue fills
+// the disk with VMs' drives by design, and then waits for them, and caches give way to jobs. Neither is a reason to remove anything.
 func freeSpace(stateDir string) (units.Size, error) {
 	dir := filepath.Join(stateDir, "jobs")
 	var records unix.Stat_t
 	if unix.Stat(dir, &records) != nil {
 		dir = stateDir
 	}
-	vms := filepath.Join(stateDir, "vms")
-	// Twice, as a VM may come or go meanwhile.
-	lent := allocated(vms, records.Dev)
+	lenders := []string{filepath.Join(stateDir, "vms"), filepath.Join(stateDir, "caches")}
+	// Twice, as a VM or a cache may come or go meanwhile.
+	lent := allocated(lenders, records.Dev)
 	free, err := rootfs.Free(dir)
-	return units.Size(free + max(lent, allocated(vms, records.Dev))), err
+	return units.Size(free + max(lent, allocated(lenders, records.Dev))), err
 }
 
-// allocated adds up the files on a device that would give their space back with dir.
-func allocated(dir string, device uint64) (sum int64) {
-	_ = filepath.WalkDir(dir+"/", func(path string, _ fs.DirEntry, _ error) error {
-		var s unix.Stat_t
-		if unix.Lstat(path, &s) == nil && s.Mode&syscall.S_IFMT == syscall.S_IFREG && s.Nlink == 1 && s.Dev == device {
-			sum += s.Blocks * 512
-		}
-		return nil
-	})
+// allocated adds up the files on a device that would give their space back with dirs. A cache that has just been saved is in two of them.
+func allocated(dirs []string, device uint64) (sum int64) {
+	links := map[uint64]uint64{}
+	for _, dir := range dirs {
+		_ = filepath.WalkDir(dir+"/", func(path string, _ fs.DirEntry, _ error) error {
+			var s unix.Stat_t
+			if unix.Lstat(path, &s) == nil && s.Mode&syscall.S_IFMT == syscall.S_IFREG && s.Dev == device {
+				if links[s.Ino]++; links[s.Ino] == uint64(s.Nlink) { //nolint:unconvert // it is narrower on arm64
+					sum += s.Blocks * 512
+				}
+			}
+			return nil
+		})
+	}
 	return sum
 }
 

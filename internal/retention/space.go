@@ -24,7 +24,8 @@ type tier struct {
 }
 
 // tiers returns them in the order in which they go. What a stranger can make large comes first.
-func (p *pass) tiers(ctx context.Context) ([]tier, error) {
+// With spareOld, they leave out the records from before there was retention.
+func (p *pass) tiers(ctx context.Context, spareOld bool) ([]tier, error) {
 	spare := p.config.Audit.Retention.Spare
 	spareBulky := min(spare, briefly) // which keeps Forever
 	tiers := []tier{
@@ -34,6 +35,7 @@ func (p *pass) tiers(ctx context.Context) ([]tier, error) {
 	}
 	for i := range tiers {
 		t := &tiers[i]
+		t.Chained = spareOld
 		t.From = p.before(p.ageOf(ledger.Part(t.Part))) // the older have just gone, or in a dry run would have
 		ripe, err := p.db.ShelvedBytes(ctx, t.Shelf)
 		if err != nil {
@@ -85,7 +87,7 @@ func (p *pass) byBudget(ctx context.Context) error {
 	if budget == 0 {
 		return nil
 	}
-	tiers, err := p.tiers(ctx)
+	tiers, err := p.tiers(ctx, false)
 	if err != nil {
 		return err
 	}
@@ -118,7 +120,9 @@ func (p *pass) bySpace(ctx context.Context) error {
 	if free >= goal {
 		return nil
 	}
-	tiers, err := p.tiers(ctx)
+	// An upgrade alone must not cost what was stored on the understanding that it stays.
+	asked := p.config.Audit.Retention.KeepFree != 0 || p.config.Audit.Retention.Budget != 0
+	tiers, err := p.tiers(ctx, !asked)
 	if err != nil {
 		return err
 	}
@@ -129,6 +133,11 @@ func (p *pass) bySpace(ctx context.Context) error {
 	if free+reach < goal {
 		p.warn("%s has %s free, and retention aims for %s (audit.retention.keep_free) but may take only %s; free some space there, or release a hold",
 			p.config.StateDir, measured, goal, reach)
+		if !asked {
+			if err := p.warnOfOld(ctx, free, reach); err != nil {
+				return err
+			}
+		}
 		// The lesser goal is worth logs. Anything short of it would lose them and still run no job.
 		if goal = min(goal, p.config.RoomForAJob()); free+reach < goal {
 			return nil
@@ -143,6 +152,21 @@ func (p *pass) bySpace(ctx context.Context) error {
 		p.owed.note(units.Size(p.result.Bytes-before), measured, after, p.clock.uptime())
 	}
 	return err
+}
+
+// warnOfOld says so if the records that are spared stand between what can be freed and either goal.
+func (p *pass) warnOfOld(ctx context.Context, free, reach units.Size) error {
+	tiers, err := p.tiers(ctx, false)
+	if err != nil {
+		return err
+	}
+	all := p.reach(tiers)
+	decides := func(goal units.Size) bool { return free+reach < goal && goal <= free+all }
+	if decides(p.config.KeepFree()) || decides(p.config.RoomForAJob()) {
+		p.warn("room cannot be made because %s of logs and artifacts are from before the upgrade, and go only by age; "+
+			"to let them go for space, place any holds and then set audit.retention.keep_free or audit.retention.budget", all-reach)
+	}
+	return nil
 }
 
 // debt is space that was deleted and has not turned up as free. Some file systems free it later, and under a snapshot

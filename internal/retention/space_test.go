@@ -1,15 +1,18 @@
 package retention
 
 import (
+	"database/sql"
 	"fmt"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/units"
@@ -48,6 +51,48 @@ func TestNothingGoesThatWouldNotHelp(t *testing.T) {
 	r.short(r.config.KeepFree() - r.config.RoomForAJob() + 4*units.KiB)
 	r.pass()
 	r.has("a:E b:EL c:EL")
+}
+
+// upgraded has a and b from before the upgrade, marked as the migration does.
+func upgraded(t *testing.T, settings string) *rig {
+	r := threeRecords(t, settings)
+	db := must.Get(sql.Open("sqlite", r.config.StateDir+"/firebreak.db"))
+	defer db.Close()
+	must.Get(db.ExecContext(t.Context(), `INSERT INTO attempts (job_id, number, unchained) SELECT id, 1, name != 'c' FROM jobs`))
+	return r
+}
+
+func TestAnUpgradeAloneCostsNoOldRecord(t *testing.T) {
+	r := upgraded(t, "")
+	lesser := r.config.KeepFree() - r.config.RoomForAJob()
+	for _, step := range []struct {
+		short  units.Size
+		left   string
+		blamed bool
+	}{
+		{2 * units.KiB, "a:ELA b:ELA c:ELA", true},
+		{6 * units.KiB, "a:ELA b:ELA c:ELA", false}, // they would not be enough
+		{lesser + 2*units.KiB, "a:ELA b:ELA c:ELA", true},
+		{units.KiB, "a:ELA b:ELA c:EL", false},
+	} {
+		r.short(step.short)
+		r.pass()
+		r.has(step.left)
+		said := fmt.Sprint(must.Get(r.Status(t.Context())).Warnings)
+		must.Equal(t, "the status "+said, strings.Contains(said, "4KiB of logs and artifacts are from before the upgrade"), step.blamed)
+	}
+	r.wait(375 * day)
+	r.pass()
+	r.has("a: b:ELA c:EL")
+}
+
+func TestOldRecordsGoForSpaceOnceTheOperatorHasAsked(t *testing.T) {
+	for _, key := range []string{"keep_free", "budget"} {
+		r := upgraded(t, "audit: {retention: {"+key+": 20GiB}}")
+		r.short(2 * units.KiB)
+		r.pass()
+		r.has("a:EL b:EL c:ELA")
+	}
 }
 
 func TestAFloodOfArtifactsCostsNoLog(t *testing.T) {
@@ -142,7 +187,14 @@ func TestAFullDisk(t *testing.T) {
 	must.Fail(t, os.WriteFile(dir+"/vms/disk", make([]byte, 32*units.MiB), 0o600), "no space")
 	must.Equal(t, "a VM's drive counts as free", must.Get(freeSpace(dir)) > 3*units.MiB, true)
 
-	must.Do(t, os.Rename(dir+"/vms/disk", dir+"/something else"))
+	free, cache := must.Get(freeSpace(dir)), machine.Caches(r.config).Dir+"/a.img"
+	must.Do(t, os.Mkdir(machine.Caches(r.config).Dir, 0o700))
+	must.Do(t, os.Link(dir+"/vms/disk", cache))
+	must.Equal(t, "free while it is saved as a cache", must.Get(freeSpace(dir)), free)
+	must.Do(t, os.Remove(dir+"/vms/disk"))
+	must.Equal(t, "free with a stored cache", must.Get(freeSpace(dir)), free)
+
+	must.Do(t, os.Rename(cache, dir+"/something else"))
 	must.Equal(t, "free", must.Get(freeSpace(dir)), 0)
 	r.config.Audit.Retention.KeepFree = 7 * units.MiB
 	r.pass()

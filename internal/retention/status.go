@@ -12,7 +12,7 @@ import (
 type Status struct {
 	Parts []PartStatus       `json:"parts"`
 	Holds []store.RecordHold `json:"holds"`
-	// Free counts what running VMs have, as they will give it back.
+	// Free counts what running VMs and stored caches have, as they will give it back.
 	Free     int64    `json:"free"`
 	KeepFree int64    `json:"keep_free"`
 	Warnings []string `json:"warnings"`

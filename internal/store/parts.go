@@ -78,27 +78,30 @@ type Shelf struct {
 	From, Until time.Time
 	// SentTo leaves out the records that any of these SIEMs has not had in full.
 	SentTo []string
+	// Chained leaves out the records from before events were chained.
+	Chained bool
 }
 
 const onShelf = `WHERE removed_at IS NULL AND part = ?1 AND bulky = ?2 AND ended_at < ?3 AND NOT ` + isHeld + `
 	AND (json_array_length(?4) = 0 OR (
 		entry < (SELECT min(coalesce(c.entry, 0)) FROM json_each(?4) LEFT JOIN siem_cursors c ON c.name = value)
-		AND entry NOT IN (SELECT entry FROM siem_gaps WHERE name IN (SELECT value FROM json_each(?4))))) `
+		AND entry NOT IN (SELECT entry FROM siem_gaps WHERE name IN (SELECT value FROM json_each(?4)))))
+	AND NOT (?5 AND EXISTS (SELECT 1 FROM attempts a WHERE a.job_id = record_parts.job_id AND a.number = record_parts.attempt AND a.unchained)) `
 
 func (s Shelf) args(more ...any) []any {
 	names := append([]string{}, s.SentTo...) // never null
-	return append([]any{s.Part, s.Bulky, s.Until.UnixMilli(), asJSON(&names)}, more...)
+	return append([]any{s.Part, s.Bulky, s.Until.UnixMilli(), asJSON(&names), s.Chained}, more...)
 }
 
 // Shelved returns up to limit parts, oldest first, that come after the given one. The zero part is before all.
 func (s *Store) Shelved(ctx context.Context, shelf Shelf, after RecordPart, limit int) ([]RecordPart, error) {
-	return query(ctx, s.reader, scanPart, selectParts+onShelf+`AND (ended_at, job_id, attempt) > (?5, ?6, ?7) ORDER BY ended_at, job_id, attempt LIMIT ?8`,
+	return query(ctx, s.reader, scanPart, selectParts+onShelf+`AND (ended_at, job_id, attempt) > (?6, ?7, ?8) ORDER BY ended_at, job_id, attempt LIMIT ?9`,
 		shelf.args(max(shelf.From.UnixMilli(), after.Ended.UnixMilli()), after.Job, after.Attempt, limit)...)
 }
 
 // ShelvedBytes adds up a shelf.
 func (s *Store) ShelvedBytes(ctx context.Context, shelf Shelf) (sum int64, err error) {
-	err = s.reader.QueryRowContext(ctx, `SELECT coalesce(sum(bytes), 0) FROM record_parts `+onShelf+`AND ended_at >= ?5`, shelf.args(shelf.From.UnixMilli())...).Scan(&sum)
+	err = s.reader.QueryRowContext(ctx, `SELECT coalesce(sum(bytes), 0) FROM record_parts `+onShelf+`AND ended_at >= ?6`, shelf.args(shelf.From.UnixMilli())...).Scan(&sum)
 	return sum, err
 }
 
