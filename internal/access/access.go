@@ -63,7 +63,7 @@ type Gate struct {
 // New reads the client secret, if there is one. It starts nothing.
 func New(c *config.Config, db *store.Store, app *github.App, l Ledger, log logrus.FieldLogger) (*Gate, error) {
 	g := &Gate{Now: time.Now, web: c.Web, db: db, app: app, ledger: l, log: log, origins: http.NewCrossOriginProtection()}
-	g.visibility.perMinute = visibilityBudget(c.GitHub.RequestsPerHour)
+	g.visibility.perMinute, g.visibility.turnWait = visibilityBudget(c.GitHub.RequestsPerHour), 5*time.Second
 	var err error
 	if g.site, err = url.Parse(c.PublicURL); err != nil {
 		return nil, err

@@ -49,7 +49,7 @@ func (g *Gate) Allow(ctx context.Context, c Caller, need Need, job *store.Job, a
 }
 
 func (g *Gate) allowJob(ctx context.Context, c Caller, need Need, job *store.Job, attempt int) error {
-	if need == ViewJob && !c.readsAll() {
+	if need == ViewJob && !c.readsAll() && !c.tokenNames(job) {
 		if public, err := g.isPublic(ctx, job, attempt); public || err != nil {
 			return err
 		}
@@ -88,11 +88,31 @@ func (g *Gate) isPublic(ctx context.Context, job *store.Job, attempt int) (bool,
 	if public, err := g.ranPublic(ctx, job, attempt); !public {
 		return false, err
 	}
+	return g.inPublicRepository(ctx, job)
+}
+
+func (g *Gate) inPublicRepository(ctx context.Context, job *store.Job) (bool, error) {
 	repository, err := g.db.KnownRepository(ctx, job.RepositoryID)
 	if err != nil {
 		return false, err
 	}
 	return g.publicNow(ctx, repository)
+}
+
+// AwaitsLatest reports whether anyone could view an attempt once control has said that the job's latest is public. If it cannot tell, nobody could.
+func (g *Gate) AwaitsLatest(ctx context.Context, job *store.Job, attempt int) bool {
+	attempts, err := g.db.Attempts(ctx, job.ID)
+	if err != nil || !g.web.Public || attempt > job.Attempt {
+		return false
+	}
+	for _, a := range attempts {
+		// Control has had its say before it seals.
+		if (a.Number == attempt || a.Number == job.Attempt) && !a.Public && (a.Number < job.Attempt || a.Seal != "") {
+			return false
+		}
+	}
+	public, _ := g.inPublicRepository(ctx, job)
+	return public
 }
 
 // ranPublic asks it of the latest attempt too, since every attempt's page shows how the job ended.

@@ -161,6 +161,28 @@ func TestAVisitorWhoLeavesSpoilsNoAnswer(t *testing.T) {
 	}
 }
 
+func TestAHangingGitHubHoldsUpOnlyTheOneWhoAsks(t *testing.T) {
+	r := newRig(t)
+	job := r.run(r.repository("acme/app", fakegithub.Public))
+	reader := must.Get(r.bearer(r.token(TokenSpec{Name: "app", Role: store.Reader, Repositories: []string{"acme/app"}})))
+	r.expect("a token", reader, ViewJob, job, nil)
+	must.Equal(t, "questions for a token", r.asked("/installation/repositories"), 0)
+
+	r.visibility.turnWait = time.Millisecond
+	asked, answer := make(chan struct{}), make(chan struct{})
+	hanging := sync.OnceFunc(func() { close(asked) })
+	r.hub.SetFault(func(*http.Request) fakegithub.Fault {
+		hanging()
+		return fakegithub.Fault{Until: answer}
+	})
+	var first sync.WaitGroup
+	first.Go(func() { r.expect("the one who asks", anonymous, ViewJob, job, nil) })
+	defer first.Wait()
+	defer close(answer)
+	<-asked
+	r.expect("the next", anonymous, ViewJob, job, ErrUnauthenticated)
+}
+
 func TestHundredsOfRepositoriesCostAFewRequests(t *testing.T) {
 	r := newRig(t)
 	var jobs []*store.Job

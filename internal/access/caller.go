@@ -70,6 +70,16 @@ func (c Caller) readsAll() bool {
 	return c.role == store.Operator || c.role == store.Auditor || (c.role == store.Reader && len(c.token.Repositories) == 0)
 }
 
+// tokenNames reports whether the caller's token is for the job's repository, which takes no question to GitHub.
+func (c Caller) tokenNames(job *store.Job) bool {
+	for _, r := range c.token.Repositories {
+		if job != nil && r.ID == job.RepositoryID {
+			return true
+		}
+	}
+	return false
+}
+
 func (c Caller) userToken() string { return c.cookie.open(c.sealed) }
 
 // Identify says who a request is from. A token that does not work is an error; a session that has ended is anonymous.

@@ -21,6 +21,8 @@ var errBudget = errors.New("visitors have used up their share of the rate limit;
 // visibility is what GitHub has said lately of which repositories are public.
 type visibility struct {
 	perMinute int
+	// turnWait is how long a caller waits behind others' questions.
+	turnWait time.Duration
 
 	mu            sync.Mutex
 	installations map[int64]*installation
@@ -80,6 +82,9 @@ func (g *Gate) publicNow(ctx context.Context, r store.KnownRepository) (bool, er
 	select {
 	case in.turn <- struct{}{}:
 		defer func() { <-in.turn }()
+	case <-time.After(g.visibility.turnWait):
+		public, _ := in.recall(r.ID, g.Now())
+		return public, nil
 	case <-ctx.Done():
 		return false, ctx.Err()
 	}

@@ -36,6 +36,8 @@ type call struct {
 	job     *store.Job
 	attempt int
 	pinned  bool
+	// allowed is the attempt that the gate last let the caller see, or 0.
+	allowed int
 }
 
 func (c *call) ctx() context.Context { return c.r.Context() }

@@ -32,10 +32,25 @@ func HoldFile(h http.Handler, path string) (underWay func() int, release func())
 	}, func() { close(released) }
 }
 
+// HoldBacklog takes the anonymous callers' turn at large files.
+func HoldBacklog(h http.Handler) (release func()) {
+	backlog := h.(*server).anonymous.backlog
+	backlog <- struct{}{}
+	return func() { <-backlog }
+}
+
 // Waiting counts the goroutines that wait in a cache.
-func Waiting() int {
+func Waiting() int { return within("(*cache[...]).with(") }
+
+// InLine counts the goroutines that have a turn or wait for one.
+func InLine() int { return within("web.turns.do(") }
+
+// AwaitingControl counts the calls that wait for the gate to let them on.
+func AwaitingControl() int { return within("(*call).stillAllowed(") }
+
+func within(function string) int {
 	stacks := make([]byte, 8<<20)
-	return bytes.Count(stacks[:runtime.Stack(stacks, true)], []byte("(*cache[...]).with("))
+	return bytes.Count(stacks[:runtime.Stack(stacks, true)], []byte(function))
 }
 
 // Watchers counts them.
@@ -49,4 +64,5 @@ func Watchers(h http.Handler) int {
 // The bounds that tests fill.
 const (
 	MaxRequests, MaxRequestsEach, MaxKeptAlive = maxRequests, maxRequestsEach, maxKeptAlive
+	SmallLog, FewEvents                        = smallLog, fewEvents
 )

@@ -73,12 +73,18 @@ type keptSummary struct {
 	summary *summary.Summary
 }
 
-// catchUp takes a turn if there is much to read. It is called with a cache's value in hand, and takes no other.
-func (r reader) catchUp(ctx context.Context, much bool, read func() error) error {
-	if much {
-		return r.backlog.do(ctx, read)
+var errBehind = errors.New("there is much to read, which takes a turn")
+
+// enter gives use a cache's value. If use needs a turn, that is awaited with the value given
+// back, since callers of every class share it, and one that waits must not hold up the others.
+func enter[V any](ctx context.Context, c *cache[V], key string, backlog turns, use func(kept *V, inTurn bool) (memory int64, err error)) error {
+	try := func(inTurn bool) error {
+		return c.with(ctx, key, func(kept *V) (int64, error) { return use(kept, inTurn) })
 	}
-	return read()
+	if err := try(false); !errors.Is(err, errBehind) {
+		return err
+	}
+	return backlog.do(ctx, func() error { return try(true) })
 }
 
 // log is an open log or console, with its index.
@@ -89,14 +95,18 @@ type log struct {
 
 // openLog returns a log that the caller must close, and the line at each of the offsets, or 0.
 func (r reader) openLog(ctx context.Context, path string, offsets ...int64) (l log, lines []int64, err error) {
-	err = r.indexes.with(ctx, path, func(kept *keptIndex) (_ int64, err error) {
+	err = enter(ctx, r.indexes, path, r.backlog, func(kept *keptIndex, inTurn bool) (_ int64, err error) {
 		if l.file, err = openFile(path); err != nil {
 			return kept.index.Memory(), err
 		} else if !l.continues(kept.of) {
 			*kept = keptIndex{lines: map[int64]int64{}}
 		}
-		kept.of = l.info
-		err = r.catchUp(ctx, l.size-kept.index.Bytes() > smallLog, func() error { return kept.index.Extend(ctx, l.file, l.size) })
+		if kept.of = l.info; !inTurn && l.size-kept.index.Bytes() > smallLog {
+			l.close()
+			l.file = file{}
+			return kept.index.Memory(), errBehind
+		}
+		err = kept.index.Extend(ctx, l.file, l.size)
 		for _, offset := range offsets {
 			if kept.lines[offset] == 0 && err == nil {
 				kept.lines[offset], err = kept.index.LineAt(l.file, offset)
@@ -115,14 +125,16 @@ func (r reader) openLog(ctx context.Context, path string, offsets ...int64) (l l
 // summarise gives use the summary of all an attempt's events so far, and their file. It may keep neither.
 func (r reader) summarise(ctx context.Context, job *store.Job, attempt int, use func(*summary.Summary, file) error) error {
 	path := joblog.Of(r.stateDir, job.ID, attempt).Events()
-	return r.summaries.with(ctx, path, func(kept *keptSummary) (int64, error) {
+	return enter(ctx, r.summaries, path, r.backlog, func(kept *keptSummary, inTurn bool) (int64, error) {
 		events, err := openFile(path)
 		defer events.close()
 		if !events.continues(kept.of) {
 			kept.summary = summary.New(job.Plan.Work.StepNames())
 		}
-		if kept.of = events.info; err == nil {
-			err = r.catchUp(ctx, events.size-kept.summary.Bytes() > fewEvents, func() error { return kept.summary.Extend(ctx, events, events.size) })
+		if kept.of = events.info; !inTurn && events.size-kept.summary.Bytes() > fewEvents {
+			err = errBehind
+		} else if err == nil {
+			err = kept.summary.Extend(ctx, events, events.size)
 		}
 		if err == nil {
 			err = use(kept.summary, events)

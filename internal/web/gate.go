@@ -68,12 +68,9 @@ func (c *call) findJob() error {
 	if errors.Is(err, store.ErrNoJob) {
 		return nil
 	}
-	if c.job, c.attempt, c.pinned = &job, job.Attempt, attempt >= 0; c.pinned {
+	// A page that was opened while the job waited asks for attempt 0, which stands for the latest once the job has started.
+	if c.job, c.attempt, c.pinned = &job, job.Attempt, attempt > 0; c.pinned {
 		c.attempt = int(attempt)
-	}
-	// A page that was opened while the job waited asks for attempt 0 until it hears that the job has started.
-	if c.attempt == 0 && job.Attempt > 0 {
-		c.attempt, c.pinned = job.Attempt, false
 	}
 	return err
 }
@@ -87,10 +84,17 @@ func (c *call) checkAttempt() error {
 
 // stillAllowed asks the gate, which reads afresh whether the job is public and the caller's session or token works.
 func (c *call) stillAllowed() error {
-	for {
+	for began := time.Now(); ; {
 		err := c.Gate.Allow(c.ctx(), c.caller, c.route.Need, c.job, c.attempt)
+		if err == nil {
+			c.allowed = c.attempt
+		}
 		if !isDenial(err) || !c.mayBecomePublic() {
 			return err
+		}
+		// A stream that is open waits in the place that it has had all along.
+		if !c.w.begun && time.Since(began) >= c.Publishing {
+			return errStarting
 		}
 		select {
 		case <-c.ctx().Done():
@@ -100,14 +104,27 @@ func (c *call) stillAllowed() error {
 	}
 }
 
+var errStarting = refuse(api.Unavailable, "the job is starting, and is not yet known to be public; try again in a few seconds")
+
+// longQueued is a little less than the wait after which control asks GitHub again whether a job's repository is public.
+const longQueued = 50 * time.Second
+
 // mayBecomePublic reports whether the job has only just been claimed. It is private until control
 // has said otherwise, and those who watched it wait should not be turned away in that moment.
 func (c *call) mayBecomePublic() bool {
-	if c.route.Need != access.ViewJob || c.job == nil || c.job.PublicAt == 0 || !c.Config.Web.Public {
+	if c.route.Need != access.ViewJob || c.job == nil || c.job.PublicAt == 0 {
 		return false
 	}
 	job, err := c.Reader.Job(c.ctx(), c.job.ID)
-	return err == nil && job.State == store.Running && time.Since(job.Started).Abs() < c.Publishing
+	// An attempt that has stopped being public stays private, as does one with a credential.
+	if err != nil || c.allowed == job.Attempt || len(c.Config.Credentials.For(job.Repository, job.CredentialTrust())) > 0 {
+		return false
+	}
+	window := c.Publishing
+	if job.Started.Sub(time.UnixMilli(job.PublicAt)).Abs() > longQueued {
+		window += c.Confirming
+	}
+	return time.Since(job.Started).Abs() < window && c.Gate.AwaitsLatest(c.ctx(), &job, c.attempt)
 }
 
 // may is for what is shown or left out. If the gate cannot tell, it is left out.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/logview"
 	"github.com/firebreak-ci/firebreak/internal/policy"
 	"github.com/firebreak-ci/firebreak/internal/rig/fakegithub"
@@ -133,7 +134,7 @@ func TestAnAnonymousViewerLearnsNothingOfTheHost(t *testing.T) {
 		event.Event{Access: &event.Access{Registries: []event.Registry{{Preset: "go", URL: "https://" + secret}}, Credentials: []string{secret}, Authority: secret}},
 		event.Event{Limit: &event.Limit{Setting: "egress.ceiling", Message: secret}},
 		event.Event{Cache: &event.Cache{State: event.CacheOff, Reason: "open /var/" + secret, Generation: secret}},
-		event.Event{Connection: &event.Connection{ID: 1, Host: "a.example.test", Port: 443, Verdict: event.Allowed, Inspected: true}},
+		event.Event{Connection: &event.Connection{ID: 1, Host: "a.example.test", Port: 443, Verdict: event.Allowed, Rule: secret, Inspected: true}},
 		event.Event{Request: &event.Request{ID: 1, Connection: 1, Verdict: event.Allowed, Credential: secret}},
 		event.Event{Reply: &event.Reply{ID: 1, Error: secret}},
 		event.Event{Closed: &event.Closed{ID: 1, Address: secret, Error: secret}},
@@ -149,6 +150,10 @@ func TestAnAnonymousViewerLearnsNothingOfTheHost(t *testing.T) {
 		}
 	}
 	must.Equal(t, "the job's own failure", website.Get[api.Job](outsiders[0], failed.Path("")).Shown.Outcome.Message, "it exited with status 2")
+
+	const why = "the steps passed, but on node:22, and not on the image that this commit asks for"
+	gated := site.Add(site.Public, "gated").Start().Finish(event.Outcome{Conclusion: event.ActionRequired, Cause: event.CauseApproval, Message: why})
+	must.Equal(t, "why it needs approval", website.Get[api.Job](outsiders[0], gated.Path("")).Shown.Outcome.Message, why)
 }
 
 func TestThoseWhoWatchedAJobWaitAreNotTurnedAwayAsItStarts(t *testing.T) {
@@ -157,6 +162,40 @@ func TestThoseWhoWatchedAJobWaitAreNotTurnedAwayAsItStarts(t *testing.T) {
 	job.Job = must.Get(site.DB.Claim(t.Context(), job.ID))
 	defer time.AfterFunc(150*time.Millisecond, func() { job.SetPublic(true) }).Stop()
 	must.Equal(t, "the state", website.Get[api.Job](site.Anonymous(), job.Path("")).State, store.Running)
+}
+
+// It counts goroutines, and so runs alone.
+func TestOnlyAJobThatCanStillBecomePublicIsWaitedFor(t *testing.T) {
+	site := website.Start(t, website.Options{
+		Config: "credentials: {deploy: {secret_file: s, host: api.example.test, methods: [GET], paths: [/**], repositories: [acme/widgets]}}",
+		Pages:  func(o *web.Options) { o.Publishing, o.Confirming = 1, time.Hour },
+	})
+	v := site.Anonymous()
+	add := func(change func(*store.Job)) *website.Job { return site.AddWith(site.Public, "test", nil, change) }
+	old := func(j *store.Job) { j.PublicAt -= time.Minute.Milliseconds() }
+	claim := func(job *website.Job) string {
+		job.Job = must.Get(site.DB.Claim(t.Context(), job.ID))
+		return job.Path("")
+	}
+	job := add(old)
+	s := listen(t, v, job.Path("/stream"))
+	refused(t, v.Do(get, claim(job), ""), http.StatusServiceUnavailable, "is starting")
+	must.Eventually(t, "the stream waits", func() bool { return web.AwaitingControl() > 0 })
+	job.SetPublic(true)
+	s.until(func(p api.Progress) bool { return p.State == store.Running })
+	must.Do(t, site.DB.Finish(t.Context(), store.Lease{Job: job.SetPublic(false).ID, Attempt: 1}, event.Outcome{Conclusion: event.Success}))
+	must.Equal(t, "once it has stopped being public", s.end(), "denied")
+
+	retried := add(old).Start().SetPublic(false).Finish(event.Fault(event.CauseVMLost, "gone")).Seal()
+	for what, path := range map[string]string{
+		"of which GitHub is not asked": claim(add(func(*store.Job) {})),
+		"with a credential":            claim(add(func(j *store.Job) { old(j); j.Event, j.Branch, j.Trust = jobfile.Push, j.DefaultBranch, store.Trusted })),
+		"that is sealed":               add(old).Start().SetPublic(false).End(0).Path(""),
+		"whose attempt is over":        claim(retried) + "?attempt=1",
+		"of a repository now private":  claim(site.AddWith(site.Private, "test", nil, func(j *store.Job) { j.PublicAt = 1 })),
+	} {
+		must.Equal(t, "a job "+what, v.Do(get, path, "").Status, http.StatusUnauthorized)
+	}
 }
 
 func TestBadParametersAreNamed(t *testing.T) {

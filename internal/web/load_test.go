@@ -3,6 +3,7 @@ package web_test
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"sync"
 	"testing"
 
@@ -29,6 +30,25 @@ func TestAccessIsAskedAgainAfterReading(t *testing.T) {
 		job.SetPublic(false).Print("private\n").Emit(event.Event{Connection: &event.Connection{Host: "private.example.test", Verdict: event.Allowed}})
 		release()
 		refused(t, <-replies, http.StatusUnauthorized)
+	}
+}
+
+// It counts goroutines, and so runs alone.
+func TestAVisitorWhoWaitsForATurnHoldsUpNoOperator(t *testing.T) {
+	site := website.Start(t, website.Options{})
+	operator := site.Bearer(site.Token(store.Operator))
+	for route, large := range map[string]event.Event{
+		"/lines?count=1": {Output: &event.Output{Data: []byte(strings.Repeat("\n", web.SmallLog+1))}},
+		"/network":       {Limit: &event.Limit{Message: strings.Repeat("x", web.FewEvents)}},
+	} {
+		path := site.Add(site.Public, "test").Start().Emit(large).Path(route)
+		release, status := web.HoldBacklog(site.Handler), make(chan int, 1)
+		go func() { status <- site.Anonymous().Do(get, path, "").Status }()
+		must.Eventually(t, "the visitor waits", func() bool { return web.InLine() == 1 })
+		must.Equal(t, "the entries that it holds", web.Waiting(), 0)
+		must.Equal(t, "the operator's "+route, operator.Do(get, path, "").Status, http.StatusOK)
+		release()
+		must.Equal(t, "the visitor's "+route, <-status, http.StatusOK)
 	}
 }
 

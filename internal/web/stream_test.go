@@ -122,6 +122,15 @@ func TestAStreamGoesOnToTheNextAttemptUnlessItNamedOne(t *testing.T) {
 	must.Equal(t, "the pinned one", fmt.Sprint(pinned.end(), pinned.seen[len(pinned.seen)-1].Attempt), "done1")
 }
 
+func TestAStreamOfAttemptZeroFollowsTheJobOnceItRuns(t *testing.T) {
+	site := start(t, website.Options{})
+	job := site.Add(site.Public, "test", "build")
+	s := listen(t, site.Anonymous(), job.Path("/stream?attempt=0"))
+	job.Start().Step(0).End(0)
+	must.Equal(t, "the attempt", s.until(func(p api.Progress) bool { return p.State == store.Completed }).Attempt, 1)
+	must.Equal(t, "the end", s.end(), "done")
+}
+
 func TestStreamsEndWhenAccessDoes(t *testing.T) {
 	site := start(t, website.Options{Pages: quickHeart})
 	job := site.Add(site.Public, "test", "build").Start().Step(0)

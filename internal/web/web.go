@@ -47,8 +47,10 @@ type Options struct {
 	Heartbeat time.Duration
 	// Patience is how long a client may take nothing before it is cut off: 45 s.
 	Patience time.Duration
-	// Publishing is how long after its claim a job may still become public: 3 s.
+	// Publishing is how long after its claim a job may still become public, and how long a request waits for that: 3 s.
 	Publishing time.Duration
+	// Confirming is how much longer that can take after a long wait in the queue, when control asks GitHub first: 10 s.
+	Confirming time.Duration
 }
 
 type server struct {
@@ -75,6 +77,7 @@ func Connections(c *config.Config) int { return c.Web.MaxStreams + besideStreams
 func New(o Options) http.Handler {
 	o.Connections, o.Heartbeat = cmp.Or(o.Connections, 1024), cmp.Or(o.Heartbeat, 10*time.Second)
 	o.Patience, o.Publishing = cmp.Or(o.Patience, 45*time.Second), cmp.Or(o.Publishing, 3*time.Second)
+	o.Confirming = cmp.Or(o.Confirming, 10*time.Second)
 	streams, each := o.Config.Web.MaxStreams, o.Config.Web.MaxStreamsPerCaller
 	if room := o.Connections - besideStreams; streams > room {
 		o.Log.Warnf("web.max_streams is taken as %d, so that deliveries always find a connection", room)

@@ -46,7 +46,7 @@ type Host struct {
 	Verdict     event.Verdict `json:"verdict"`
 	Reason      event.Reason  `json:"reason"`
 	Explanation string        `json:"explanation"`
-	// Rule is the one that allowed it, and Allow the one that would have.
+	// Rule is the one that allowed it, and Allow the one that would have. Rule takes read access.
 	Rule  string `json:"rule,omitempty"`
 	Allow string `json:"allow,omitempty"`
 	// Inspected says that the host judged each request, and Unseen that something passed with no look inside.

@@ -285,6 +285,9 @@ func (s *Summary) Network(c Circumstances) api.Network {
 		if host.Steps = append([]int{}, row.Steps...); c.Anonymous && host.Error != "" {
 			host.Error = "it could not be reached; the job's Check says why"
 		}
+		if c.Anonymous {
+			host.Rule = ""
+		}
 		if host.Count > 0 {
 			shown.Hosts = append(shown.Hosts, host)
 		}

@@ -13,6 +13,7 @@ import { follow } from './stream.js';
 import { Tabs } from './tabs.js';
 
 const REFRESH_MS = 400;
+const FIRST_TRIES = 5;
 
 const CONNECTION = {
   lost: () => notice('warn', 'retry', h('strong', 'Connection lost. '), 'Reconnecting. The job goes on, and no line will be missed.'),
@@ -80,9 +81,16 @@ export async function show(main, id) {
     return over();
   }
 
+  // A job that is just starting can take some seconds to become public.
+  const load = (tries) => routes.get('').catch(async (error) => {
+    if (error.status !== 503 || tries === 1) throw error;
+    await sleep(1000);
+    return load(tries - 1);
+  });
+
   fill(main, loading(9));
   try {
-    const first = await routes.get('');
+    const first = await load(FIRST_TRIES);
     fill(main, top, alerts, connection, tabs.bar, tabs.panel);
     take(first);
     if (over()) return;
