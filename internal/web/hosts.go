@@ -41,7 +41,7 @@ func (c *call) destinations() ([]api.Destination, error) {
 	statuses, err := siem.Statuses(c.ctx(), c.Config, c.Reader, c.Ledger)
 	all := make([]api.Destination, len(statuses))
 	for i, s := range statuses {
-		all[i] = api.Destination{Name: s.Name, Behind: s.Behind, DeliveredAt: s.Delivered, Error: text.Line(s.Trouble())}
+		all[i] = api.Destination{Name: s.Name, Behind: s.Behind, DeliveredAt: s.Delivered, Error: text.Line(s.Trouble()), Failing: s.Error != ""}
 	}
 	return all, err
 }

@@ -61,5 +61,7 @@ type Destination struct {
 	// Behind counts the entries of the ledger that it has not taken yet.
 	Behind      int64     `json:"behind"`
 	DeliveredAt time.Time `json:"delivered_at,omitzero"`
-	Error       string    `json:"error,omitempty"`
+	// Error says what needs an operator. With Failing, delivery has stopped. Without, it goes on, but some lines were missed.
+	Error   string `json:"error,omitempty"`
+	Failing bool   `json:"failing,omitempty"`
 }

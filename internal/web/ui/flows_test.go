@@ -134,7 +134,7 @@ func TestTheListFiltersPagesAndRefreshes(t *testing.T) {
 func TestAnAuditNeverGivesABareNo(t *testing.T) {
 	full(t)
 	t.Parallel()
-	s := newScene(t)
+	s := newSceneWith(t, website.Options{Config: destinations})
 	tab := signedIn(t, s.Site, store.Auditor, "/audit")
 	tab.Click("[name=package]")
 	tab.Press("left-out" + kb.Enter)
@@ -154,5 +154,26 @@ func TestAnAuditNeverGivesABareNo(t *testing.T) {
 		must.Contain(t, reply.Header.Get("Content-Disposition"), "attachment")
 		must.Contain(t, reply.Body, s.story.ID)
 		must.Lack(t, reply.Body, s.gated.ID)
+	}
+
+	fetcher, cacheID := s.spread(t)
+	for _, view := range []struct {
+		name, path, part string
+		says             []string
+	}{
+		{"siem", "/hosts", `[aria-label="Delivery to a SIEM"]`, []string{"Failing", "unknown authority", "Never", "Lines missing", "firebreak audit resend archive", "Up to date", "Sending"}},
+		{"credentials", pageOf(fetcher) + "?tab=network", `[aria-label="Credentials"]`, []string{"registry-token", "deploy-key"}},
+		{"caches", "/audit?view=exposure&package=tiny-hue@1.4.2", "main", []string{cacheID, "firebreak cache remove", "Restored a cache", "registry-token in 1 request to api.example.test"}},
+		{"doubt", "/audit?view=exposure&package=Tiny-Hue@1.4.2", "main", []string{"may be another package"}},
+	} {
+		tab.Go(view.path)
+		tab.Sees(view.part, view.says...)
+		must.Lack(t, tab.Text("main"), "undefined", "NaN", "[object")
+		for _, width := range []int64{390, 1440} {
+			tab.Resize(width, 900, 1)
+			fitsSideways(t, tab, view.name)
+		}
+		must.Equal(t, view.name+": what is hard to read", strings.Join(hardToRead(tab, "main"), "\n"), "")
+		photograph(t, tab, view.name)
 	}
 }

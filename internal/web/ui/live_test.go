@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp/kb"
 
@@ -12,6 +14,8 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/rig/browser"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 	"github.com/firebreak-ci/firebreak/internal/rig/website"
+	"github.com/firebreak-ci/firebreak/internal/store"
+	"github.com/firebreak-ci/firebreak/internal/web"
 )
 
 // numbered returns lines that say which of them each is.
@@ -162,4 +166,26 @@ func TestThePageMovesOnToTheNextAttempt(t *testing.T) {
 	tab.Press(kb.Enter)
 	tab.Sees("main", "This is an earlier attempt", "Runner error", "vm lost")
 	seesLine(tab, 2, "first try")
+}
+
+func TestAPageThatIsOpenedAsItsJobStartsWaitsUntilThatIsPublic(t *testing.T) {
+	full(t)
+	t.Parallel()
+	var job atomic.Pointer[website.Job]
+	site := website.Start(t, website.Options{
+		Pages: func(o *web.Options) { o.Publishing, o.Confirming = 1, time.Hour },
+		Server: func(s *http.Server) {
+			pages := s.Handler
+			s.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if pages.ServeHTTP(w, r); w.Header().Get("Retry-After") != "" {
+					job.Load().SetPublic(true)
+				}
+			})
+		},
+	})
+	job.Store(site.AddWith(site.Public, "test", []string{"build"}, func(j *store.Job) { j.PublicAt = 1 }).Start().SetPublic(false).Step(0).Print("begun\n"))
+	tab := visit(t, site.URL)
+	tab.ExpectFailures("503")
+	tab.Go(pageOf(job.Load()))
+	seesLine(tab, 2, "begun")
 }

@@ -46,17 +46,25 @@ func TestScreenshots(t *testing.T) {
 	tab := signedIn(t, s.Site, store.Operator, "/")
 	for _, view := range s.views() {
 		tab.Go(view[1])
-		for _, width := range []int64{1440, 390} {
-			tab.Resize(width, 900, 1)
-			tab.Settle()
-			// The log takes its height from the view's.
-			if !browser.Eval[bool](tab, `document.querySelector('.log') !== null`) {
-				tab.Resize(width, min(1800, browser.Eval[int64](tab, `document.documentElement.scrollHeight`)), 1)
-			}
-			for _, theme := range []string{"light", "dark"} {
-				tab.Prefer(theme)
-				must.Do(t, os.WriteFile(filepath.Join(*screenshots, fmt.Sprintf("%s-%d-%s.png", view[0], width, theme)), tab.Screenshot(), 0o644))
-			}
+		photograph(t, tab, view[0])
+	}
+}
+
+// photograph writes the page to the folder of -screenshots, if there is one.
+func photograph(t *testing.T, tab *browser.Tab, name string) {
+	if *screenshots == "" {
+		return
+	}
+	for _, width := range []int64{1440, 390} {
+		tab.Resize(width, 900, 1)
+		tab.Settle()
+		// The log takes its height from the view's.
+		if !browser.Eval[bool](tab, `document.querySelector('.log') !== null`) {
+			tab.Resize(width, min(1800, browser.Eval[int64](tab, `document.documentElement.scrollHeight`)), 1)
+		}
+		for _, theme := range []string{"light", "dark"} {
+			tab.Prefer(theme)
+			must.Do(t, os.WriteFile(filepath.Join(*screenshots, fmt.Sprintf("%s-%d-%s.png", name, width, theme)), tab.Screenshot(), 0o644))
 		}
 	}
 }

@@ -6,13 +6,17 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/cache"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
+	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/internal/rig/fakegithub"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 	"github.com/firebreak-ci/firebreak/internal/rig/website"
@@ -149,8 +153,53 @@ func gate(j *store.Job) {
 	j.Outcome = &event.Outcome{Conclusion: event.ActionRequired, Cause: event.CauseApproval, Message: "a first-time contributor's job waits for someone with write access"}
 }
 
-func newScene(t *testing.T) scene {
-	s := scene{Site: website.Start(t, website.Options{})}
+const destinations = `audit:
+  siem:
+    alerts: {url: "tls://logs.example.test:6514"}
+    archive: {url: "https://archive.example.test/in"}
+    collector: {url: "https://siem.example.test/in"}
+    fresh: {url: "https://fresh.example.test/in"}
+`
+
+// spread has a release fetch a package, use a credential and save a cache, from which a later one starts.
+// It also gives each of the destinations another state.
+func (s scene) spread(t *testing.T) (fetcher *website.Job, cacheID string) {
+	ctx := t.Context()
+	drive := must.Get(os.Create(filepath.Join(t.TempDir(), "drive")))
+	defer drive.Close()
+	must.Get(drive.Write(bytes.Repeat([]byte("x"), 1<<20)))
+	saved := must.Get(machine.Caches(s.Config).Save(ctx, cache.Entry{Key: cache.Key{RepositoryID: s.Private.ID, Job: "publish"}}, cache.Drive{File: drive, Size: 1 << 20}))
+	cached := func(state event.CacheState) event.Event {
+		return event.Event{Cache: &event.Cache{State: state, Generation: saved.Generation(), Bytes: 1 << 20}}
+	}
+
+	p := &play{Job: s.Add(s.Private, "publish", "Publish").Start().Step(0), now: time.Now().UTC()}
+	p.after(0, event.Event{Access: &event.Access{Credentials: []string{"registry-token", "deploy-key"}}})
+	p.connect("packages.example.test", 300, 2100, 90_000, "tiny-hue@1.4.2")
+	p.after(100,
+		event.Event{Connection: &event.Connection{ID: 9, Host: "api.example.test", Port: 443, Verdict: event.Allowed, Reason: event.ReasonRule, Inspected: true}},
+		event.Event{Request: &event.Request{ID: 9, Connection: 9, Host: "api.example.test", Port: 443, Method: "PUT", Path: "/widgets", Verdict: event.Allowed, Credential: "registry-token"}},
+		event.Event{Reply: &event.Reply{ID: 9, Status: 201, BytesUp: 48_000}},
+		event.Event{Closed: &event.Closed{ID: 9, Protocol: event.TLS, BytesUp: 48_000, BytesDown: 300}},
+		cached(event.CacheSaved))
+	p.End(0)
+	s.Add(s.Private, "publish", "Publish").Start().Emit(cached(event.CacheHit)).Step(0).End(0)
+
+	end := store.SIEMPlace{Entry: must.Get(s.Ledger.Size(ctx))}
+	for name, gaps := range map[string][]store.SIEMGap{"alerts": nil, "collector": nil, "archive": {{Entry: 2, Line: "2-0", Reason: "the record cannot be read"}}} {
+		must.Do(t, s.DB.BeginSIEM(ctx, name, 0))
+		if name != "alerts" {
+			must.Do(t, s.DB.AdvanceSIEM(ctx, store.SIEMCursor{Name: name, SIEMPlace: end}, true, gaps))
+		}
+	}
+	must.Do(t, s.DB.NoteSIEMError(ctx, "alerts", "tls: failed to verify certificate: x509: certificate signed by unknown authority"))
+	return p.Job, saved.ID()
+}
+
+func newScene(t *testing.T) scene { return newSceneWith(t, website.Options{}) }
+
+func newSceneWith(t *testing.T, o website.Options) scene {
+	s := scene{Site: website.Start(t, o)}
 	age := func(job *website.Job, minutes, seconds int64) {
 		at := time.Now().Add(-time.Duration(minutes) * time.Minute).UnixMilli()
 		alter(t, s.Site, `UPDATE jobs SET created_at = ?1, started_at = ?1, finished_at = iif(finished_at, ?1 + ?2, NULL) WHERE id = ?3`, at, 1000*seconds, job.ID)

@@ -41,8 +41,8 @@ function runner(host) {
     host.pools.length ? poolTable(host.pools) : h('p.card-none', 'No VM is waiting for a job. The setting vm.warm keeps some ready.'));
 }
 
-function delivery({ error, behind }) {
-  if (error) return [badge('bad', icon('alert'), 'Failing'), h('span.sub', foreign(error))];
+function delivery({ error, failing, behind }) {
+  if (error) return [badge('bad', icon('alert'), failing ? 'Failing' : 'Lines missing'), h('span.sub', foreign(error))];
   return behind ? badge('busy', icon('clock'), 'Sending') : badge('good', icon('check'), 'Up to date');
 }
 

@@ -17,7 +17,8 @@ const kept = (thing) => h('span.muted', thing.stored ? ` ${bytes(thing.bytes)}` 
 function restored(cache) {
   return h('div.use', { 'data-tone': 'plain' }, icon('archive'), h('span',
     'Restored a cache that ', h('a', { href: recordURL(cache.saved_by) }, 'another job saved'), '. The package was ', h('a', { href: recordURL(cache.fetched_by, 'network') }, 'fetched'),
-    ` ${count(cache.hops, 'save')} before.`, cache.inferred && ' The link is inferred from names.'));
+    ` ${count(cache.hops, 'save')} before.`, cache.inferred && ' The link is inferred from names.',
+    cache.doubtful && ' What was fetched may be another package.'));
 }
 
 function aftermath(after) {
@@ -55,7 +56,7 @@ function draw({ total, jobs, next, stored_caches: caches, coverage: covered }) {
       ['Jobs not seen into', number(covered.unseen), covered.unseen > 0 && 'warn'],
     ]),
     coverage(covered),
-    caches.length > 0 && card({ title: 'Caches that still hold it', note: 'A job could start from these. Remove them with the command firebreak cache.' }, cacheTable(caches)),
+    caches.length > 0 && card({ title: 'Caches that still hold it', note: ['A job could start from these. To remove one, run ', code('firebreak cache remove CACHE'), '.'] }, cacheTable(caches)),
     jobs.length ? jobs.map(exposed) : h('div.card', empty('package', 'No job is known to have had it', caveat(covered))),
     pages && h('div.card', pages),
   ];
