@@ -168,6 +168,7 @@ func TestAHangingGitHubHoldsUpOnlyTheOneWhoAsks(t *testing.T) {
 	r.expect("a token", reader, ViewJob, job, nil)
 	must.Equal(t, "questions for a token", r.asked("/installation/repositories"), 0)
 
+	r.pass(fresh)
 	r.visibility.turnWait = time.Millisecond
 	asked, answer := make(chan struct{}), make(chan struct{})
 	hanging := sync.OnceFunc(func() { close(asked) })
