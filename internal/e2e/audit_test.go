@@ -54,7 +54,10 @@ func (s *service) get(path, token string) (status int, body string) {
 	if token != "" {
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
-	reply := must.Get(http.DefaultClient.Do(request))
+	reply, err := http.DefaultClient.Do(request)
+	if err != nil {
+		s.t.Fatal(err)
+	}
 	defer reply.Body.Close()
 	return reply.StatusCode, string(must.Get(io.ReadAll(reply.Body)))
 }
