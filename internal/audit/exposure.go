@@ -144,7 +144,7 @@ func (t *trace) describe(id int64) (Exposed, error) {
 		e.After, err = aftermath(t.ctx, f, e.Seq)
 	}
 	switch {
-	case passing(err):
+	case Passing(err):
 		return e, err
 	case err != nil:
 		t.addGap(id, faultOf(err).reason)

@@ -26,8 +26,8 @@ type fault struct {
 
 func (f *fault) Error() string { return f.detail }
 
-// passing reports an error that is not a file's doing, and that may be gone at the next try.
-func passing(err error) bool {
+// Passing reports an error that is not a file's doing, and that may be gone at the next try.
+func Passing(err error) bool {
 	return slices.ContainsFunc([]error{context.Canceled, context.DeadlineExceeded, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM},
 		func(kind error) bool { return errors.Is(err, kind) })
 }
@@ -106,7 +106,7 @@ func (f files) events(ctx context.Context, visit func(record.Line)) (skipped str
 
 // blankFor turns a record's fault into its summary.
 func blankFor(h header, err error) (*summary, error) {
-	if passing(err) {
+	if Passing(err) {
 		return nil, err
 	}
 	f := faultOf(err)

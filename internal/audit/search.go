@@ -134,7 +134,7 @@ func (v *view) findInLog(id int64, h header) (match *LogMatch, err error) {
 	}
 	switch {
 	case err == nil:
-	case passing(err):
+	case Passing(err):
 		return nil, err
 	case errors.Is(err, fs.ErrNotExist) && v.logRemoved(h.ref()):
 		v.addGap(id, GapLogRemoved)

@@ -1,13 +1,11 @@
 package siem
 
 import (
-	"context"
 	"errors"
 	"io"
 	"os"
-	"slices"
-	"syscall"
 
+	"github.com/firebreak-ci/firebreak/internal/audit"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/record"
 )
@@ -18,10 +16,8 @@ type damageError string
 func (d damageError) Error() string { return string(d) }
 
 // unreadable blames a file for an error, unless that is not its doing and may be gone at the next try.
-// The search index draws the same line.
 func unreadable(name record.Name, err error) error {
-	if slices.ContainsFunc([]error{context.Canceled, context.DeadlineExceeded, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM},
-		func(passing error) bool { return errors.Is(err, passing) }) {
+	if audit.Passing(err) {
 		return err
 	}
 	if inner, is := errors.AsType[*os.PathError](err); is {
