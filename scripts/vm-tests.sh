@@ -7,6 +7,8 @@ programs=$PWD/.cache/test
 . scripts/firecracker.sh
 clients=$PWD/.cache/clients
 lab_files=()
+# The lab host is several times slower than QEMU. With -test.short it runs only what depends most on the VMM: jail, link, network, snapshots and clean-up.
+lab_core='^Test(RunAJob|WebhookToCheck|Network|A29|A30|A3A23|A4Deadline|B10|B11Kill|B11Failure)'
 suite=(e2e.test -test.v -test.timeout=1h "$@")
 
 run_here() {
@@ -25,11 +27,13 @@ run_in_lab() {
 		one_lab
 		return
 	fi
-	local half status=0
-	half="^($(e2e.test -test.list '^Test' | sed -n '1~2p' | paste -sd'|'))\$"
+	local tests first second status=0
+	tests=$(e2e.test -test.list "$([[ ${suite[*]} == *-test.short* ]] && echo "$lab_core" || echo ^Test)")
+	first="^($(sed -n '1~2p' <<<"$tests" | paste -sd'|'))\$"
+	second="^($(sed -n '2~2p' <<<"$tests" | paste -sd'|'))\$"
 	"$root" true # asks for a password once
-	one_lab -test.skip "$half" >"$programs/second-lab.log" 2>&1 &
-	one_lab -test.run "$half" || status=1
+	one_lab -test.run "$second" >"$programs/second-lab.log" 2>&1 &
+	one_lab -test.run "$first" || status=1
 	wait $! || status=1
 	cat "$programs/second-lab.log"
 	return $status
