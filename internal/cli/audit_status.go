@@ -72,7 +72,7 @@ func (s keepingStatus) print() error {
 		return localTime(t)
 	}
 	r, table := s.Retention, newTable()
-	fmt.Printf("The ledger has %d entries. The disk has %s free, counting what VMs and caches would give back, and retention aims for %s.\n\n", s.Entries, units.Size(r.Free), units.Size(r.KeepFree))
+	fmt.Printf("The ledger has %d entries. The disk has %s free, counting what VMs and caches would give back, and retention aims for %s.\nAs of its last pass, which the daemon makes each minute, it keeps:\n\n", s.Entries, units.Size(r.Free), units.Size(r.KeepFree))
 	fmt.Fprintln(table, "PART\tSTAYS\tRECORDS\tHELD\tSIZE\tOLDEST")
 	for _, p := range r.Parts {
 		fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%s\t%s\n", p.Part, p.Stays, p.Records, p.Held, units.Size(p.Bytes), when(p.Oldest))
