@@ -107,14 +107,13 @@ func (f facts) removed(cell jobfile.Job) store.Job {
 
 // approval returns who has approved a policy for the commit.
 func (f facts) approval(hash string) (by string, ok bool) {
-	i := slices.IndexFunc(f.approvals, func(a store.Approval) bool { return a.PolicyHash == hash })
-	switch {
-	case i < 0:
+	switch account := f.account(hash); {
+	case account == nil:
 		return "", false
-	case f.approvals[i].UserID == 0:
+	case account.ID == 0:
 		return "the operator", true
 	default:
-		return f.approvals[i].Login, true
+		return account.Login, true
 	}
 }
 
