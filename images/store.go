@@ -30,6 +30,9 @@ import (
 // Default names the image that Build makes.
 const Default = "default"
 
+// Actions names the built-in image that has sudo, Node and Docker.
+const Actions = "default:actions"
+
 // A manifest of importedFormat has no kernel.
 const (
 	manifestFormat = 1

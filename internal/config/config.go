@@ -44,6 +44,7 @@ type Config struct {
 	Limits       Limits
 	Audit        Audit
 	Web          Web
+	Actions      Actions
 }
 
 // Approval says which pull requests from forks wait for a maintainer.
@@ -149,6 +150,7 @@ func Default() *Config {
 		Approval: ApproveFirstTime,
 		Audit:    defaultAudit(),
 		Web:      defaultWeb(),
+		Actions:  defaultActions(),
 		// Above the ranges that distributions and systemd hand out to users and containers.
 		VM:     VM{Backend: "auto", Snapshots: true, Spare: 2, FirstUID: 1_900_000_000},
 		Egress: Egress{Resolve: policy.Pins{}, Pool: netip.MustParsePrefix("198.18.0.0/16")},

@@ -59,7 +59,7 @@ func TestMistakes(t *testing.T) {
 		"vm: {warm: -1}":                            "from 0 to 1024",
 		"vm: {backend: docker}":                     "auto, firecracker or qemu",
 		"vm: {first_uid: 0}":                        "from 65536",
-		"actions: {pools: []}":                      "not supported",
+		"database: {}":                              "not supported",
 		"github: {url: github.example.test}":        "write a URL",
 		"egress: {resolve: {a.test: b.test}}":       "not an IP address",
 		"egress: {pool: 198.18.0.0/15}":             "overlaps",

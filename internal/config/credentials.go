@@ -72,6 +72,13 @@ func (cs Credentials) Load(names []string) (loaded credential.Set, err error) {
 	return loaded, nil
 }
 
+func (cs Credentials) named(name string) (string, error) {
+	if !slices.ContainsFunc(cs, func(c Credential) bool { return c.Name == name }) {
+		return "", fmt.Errorf("there is no credential %q; define it under the top-level key credentials", name)
+	}
+	return name, nil
+}
+
 // Check reads every secret.
 func (cs Credentials) Check() error {
 	var errs []error

@@ -42,6 +42,7 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 		}
 		return filepath.Join(dir, s), nil
 	}
+	readPools := func() {}
 	doc.Root().Fields(fields{
 		"listen":       parsed(&c.Listen, parseListen),
 		"state_dir":    parsed(&c.StateDir, file),
@@ -79,10 +80,12 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 			"defaults":    section(sizeFields(&c.Jobs.Defaults)),
 			"ceiling":     section(sizeFields(&c.Jobs.Ceiling)),
 		}),
-		"limits": c.Limits.read,
-		"audit":  func(v value) { c.Audit.read(v, file) },
-		"web":    c.Web.read,
-	}, yamlfile.Hints{"actions": unsupported + "; remove it", "database": unsupported + "; remove it"})
+		"limits":  c.Limits.read,
+		"audit":   func(v value) { c.Audit.read(v, file) },
+		"web":     c.Web.read,
+		"actions": func(v value) { readPools = c.readActions(v) },
+	}, yamlfile.Hints{"database": unsupported + "; remove it"})
+	readPools()
 	if err := doc.Err(); err != nil {
 		return nil, withoutSecrets(err)
 	}

@@ -33,6 +33,7 @@ type Event struct {
 	Limit        *Limit        `json:"limit,omitempty"`
 	Usage        *Usage        `json:"usage,omitempty"`
 	GuestClaim   *GuestClaim   `json:"guest_claim,omitempty"`
+	Fetched      *Fetched      `json:"fetched,omitempty"`
 	Finished     *Outcome      `json:"finished,omitempty"`
 	Teardown     *Teardown     `json:"teardown,omitempty"`
 }

@@ -37,6 +37,8 @@ type Job struct {
 	Rules  []string `json:"rules,omitempty"`
 	// Earlier has the digests of the seals of the job's earlier attempts.
 	Earlier []string `json:"earlier,omitempty"`
+	// Actions is set for a job of GitHub Actions, which a pool's runner took.
+	Actions *Actions `json:"actions,omitempty"`
 }
 
 // Account is one on GitHub. Only the ID identifies it, and 0 stands for the operator.

@@ -26,6 +26,8 @@ const (
 	// SerialArg on the kernel's command line tells the agent to use virtio-serial.
 	SerialArg = "firebreak.link=serial"
 	Workspace = "/workspace"
+	// ProgramDir is where the files of a VM's program drive are, if it has one.
+	ProgramDir = "/opt/actions-runner"
 )
 
 // Request is one thing that the host asks of the agent. Exactly one field before Steered is set.

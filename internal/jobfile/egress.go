@@ -73,6 +73,9 @@ type egressReader struct {
 	paths, repositories int
 }
 
+// ReadEgress reads an "egress" key that stands outside a job file.
+func ReadEgress(v yamlfile.Value) Network { return new(parser).readEgress(v) }
+
 func (p *parser) readEgress(v yamlfile.Value) Network {
 	if !v.IsMap() && !v.IsNull() {
 		v.Fail(`egress holds "allow:" and under it the list of hosts; leave egress out for no network`)

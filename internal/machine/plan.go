@@ -19,6 +19,8 @@ type Shape struct {
 	Memory, Disk units.Size
 	// Cache is the size of one more drive, which starts as an empty file. Zero is none.
 	Cache units.Size
+	// Program is the path of one more read-only drive, named by its content. The guest has a writable view of it at guest.ProgramDir.
+	Program string
 }
 
 // plan is a shape with the files that its names stand for at present.
