@@ -8,6 +8,8 @@ type Actions struct {
 	// Program is the version of GitHub's runner, and ProgramDigest the digest of its archive.
 	Program       string `json:"program"`
 	ProgramDigest string `json:"program_digest"`
+	// Service has the hosts of GitHub's that the runner could reach, beside the job's Rules.
+	Service []string `json:"service,omitempty"`
 	// Observing says that the pool let the job reach every public host.
 	Observing bool `json:"observing,omitempty"`
 
