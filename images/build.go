@@ -18,24 +18,45 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/firebreak-ci/firebreak/internal/filelock"
 	"github.com/firebreak-ci/firebreak/internal/osthread"
 	"github.com/firebreak-ci/firebreak/internal/text"
 )
 
 const (
-	suite   = "bookworm"
 	keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
 	// sourcesFile is where, in the work folder, customize.sh lists apt's sources.
 	sourcesFile = "/sources"
 )
 
-var packages = []string{
-	"bash", "ca-certificates", "curl", "gcc", "git", "git-lfs", "iproute2", "kmod", "libc6-dev", "make", "netbase", "procps", "python3", "xz-utils",
+// release is one of Debian's.
+type release struct {
+	number int
+	suite  string
 }
 
-//go:embed customize.sh
-var customize []byte
+func (r release) String() string { return fmt.Sprintf("Debian %d (%s)", r.number, r.suite) }
+
+// system is what a built-in image is made of. Its script finishes it.
+type system struct {
+	release  release
+	packages []string
+	script   []byte
+}
+
+var (
+	//go:embed customize.sh
+	customize []byte
+	//go:embed forget-host.sh
+	forgetHost []byte
+)
+
+var defaultSystem = system{
+	release: release{12, "bookworm"},
+	script:  customize,
+	packages: []string{
+		"bash", "ca-certificates", "curl", "gcc", "git", "git-lfs", "iproute2", "kmod", "libc6-dev", "make", "netbase", "procps", "python3", "xz-utils",
+	},
+}
 
 // ensureDefault builds the default image if it is missing.
 func (s Store) ensureDefault(ctx context.Context, progress io.Writer) (Image, error) {
@@ -43,7 +64,7 @@ func (s Store) ensureDefault(ctx context.Context, progress io.Writer) (Image, er
 	if !errors.Is(err, fs.ErrNotExist) {
 		return image, err
 	}
-	err = s.withWorkDir(ctx, progress, func(work string) error {
+	err = s.defaultSite().with(ctx, progress, func(work string) error {
 		// Another process may have built it while this one waited.
 		if image, err = s.use(s.manifestPath(Default)); errors.Is(err, fs.ErrNotExist) {
 			image, err = s.build(ctx, work, Image{}, CloudKernel, progress)
@@ -78,7 +99,7 @@ func (s Store) BuildWith(ctx context.Context, o BuildOptions, progress io.Writer
 			return image, err
 		}
 	}
-	err = s.withWorkDir(ctx, progress, func(work string) error {
+	err = s.defaultSite().with(ctx, progress, func(work string) error {
 		// An image whose files are damaged still says which kernel was chosen.
 		before, loadErr := s.Get(Default)
 		kind := cmp.Or(o.Kernel, before.KernelKind())
@@ -113,28 +134,6 @@ func (s Store) changeKernel(ctx context.Context, work string, image Image, kind 
 	return image, s.setName(image)
 }
 
-func (s Store) lockPath() string { return filepath.Join(s.Dir, "lock") }
-func (s Store) workDir() string  { return filepath.Join(s.Dir, "work") }
-
-// withWorkDir runs fn with the store's lock and an empty folder, clearing what a crash left there.
-func (s Store) withWorkDir(ctx context.Context, progress io.Writer, fn func(work string) error) error {
-	if err := os.MkdirAll(s.Dir, 0o755); err != nil {
-		return err
-	}
-	lock, err := filelock.Wait(ctx, s.lockPath(), func() {
-		_, _ = fmt.Fprintln(progress, "waiting for another process to finish with", s.Dir)
-	})
-	if err != nil {
-		return err
-	}
-	defer lock.Close()
-	work := s.workDir()
-	if err := errors.Join(os.RemoveAll(work), os.Mkdir(work, 0o700)); err != nil {
-		return err
-	}
-	return errors.Join(fn(work), os.RemoveAll(work))
-}
-
 func (s Store) build(ctx context.Context, work string, before Image, kind Kernel, progress io.Writer) (_ Image, err error) {
 	done, stages := 0, 4
 	stage := func(what string) {
@@ -148,8 +147,8 @@ func (s Store) build(ctx context.Context, work string, before Image, kind Kernel
 		stages, err = stages+1, s.expectTuned(ctx, work, before)
 	}
 	if err == nil {
-		stage("installing Debian " + suite + " (once, in about a minute)")
-		err = s.bootstrap(ctx, work, root, progress)
+		stage("installing Debian " + defaultSystem.release.suite + " (once, in about a minute)")
+		err = s.bootstrap(ctx, defaultSystem, work, root, progress)
 	}
 	if err == nil {
 		stage("unpacking the kernel")
@@ -184,25 +183,25 @@ func (s Store) build(ctx context.Context, work string, before Image, kind Kernel
 	return image, s.setName(image)
 }
 
-func (s Store) bootstrap(ctx context.Context, work, root string, progress io.Writer) error {
-	hook := work + "/customize.sh"
-	if err := os.WriteFile(hook, customize, 0o600); err != nil {
+func (s Store) bootstrap(ctx context.Context, what system, work, root string, progress io.Writer) error {
+	hook, last := work+"/customize.sh", work+"/forget-host.sh"
+	if err := errors.Join(os.WriteFile(hook, what.script, 0o600), os.WriteFile(last, forgetHost, 0o600)); err != nil {
 		return err
 	}
-	return s.mmdebstrap(ctx, work, root, progress, []string{
-		"--variant=minbase", "--include=" + strings.Join(packages, ","),
+	return s.mmdebstrap(ctx, what.release, work, root, progress, []string{
+		"--variant=minbase", "--include=" + strings.Join(what.packages, ","),
 		"--dpkgopt=path-exclude=/usr/share/man/*", "--dpkgopt=path-exclude=/usr/share/locale/*",
-		`--customize-hook=sh "$FIREBREAK_HOOK" "$1" ` + runtime.GOARCH,
-	}, []string{"FIREBREAK_HOOK=" + hook, "FIREBREAK_SOURCES=" + work + sourcesFile})
+		`--customize-hook=sh "$FIREBREAK_HOOK" "$1" ` + runtime.GOARCH, `--customize-hook=sh "$FIREBREAK_LAST" "$1"`,
+	}, []string{"FIREBREAK_HOOK=" + hook, "FIREBREAK_LAST=" + last, "FIREBREAK_SOURCES=" + work + sourcesFile})
 }
 
 // mmdebstrap fills root from the operator's mirror, by way of the uplink.
-func (s Store) mmdebstrap(ctx context.Context, work, root string, progress io.Writer, options, variables []string) error {
+func (s Store) mmdebstrap(ctx context.Context, of release, work, root string, progress io.Writer, options, variables []string) error {
 	_, noProgram := exec.LookPath("mmdebstrap")
 	if _, noKeys := os.Stat(keyring); noProgram != nil || noKeys != nil {
 		return errors.New("it takes mmdebstrap and Debian's keys; run `apt-get install mmdebstrap debian-archive-keyring`")
 	}
-	args := slices.Concat([]string{"--mode=root", "--format=directory", "--keyring=" + keyring}, options, []string{suite, root})
+	args := slices.Concat([]string{"--mode=root", "--format=directory", "--keyring=" + keyring}, options, []string{of.suite, root})
 	env, hide, err := s.Uplink.Environment(os.Environ(), s.Mirror)
 	if err != nil {
 		return err
@@ -229,12 +228,19 @@ func (s Store) mmdebstrap(ctx context.Context, work, root string, progress io.Wr
 	if err := osthread.InNew(osthread.Mount, cmd.Run); ctx.Err() != nil {
 		return context.Cause(ctx)
 	} else if err != nil {
-		return fmt.Errorf("mmdebstrap: %w; check that apt can reach a Debian mirror, or set images.mirror:\n%s", err, text.Tail(hide(log.String()), 1500))
+		return fmt.Errorf("mmdebstrap: %w; %s:\n%s", err, s.mirrorAdvice(of), text.Tail(hide(log.String()), 1500))
 	}
 	return nil
 }
 
-// aptTrust returns the arguments that have apt trust the uplink's authorities, if it has any. customize.sh takes the setting out of the image.
+func (s Store) mirrorAdvice(of release) string {
+	if s.Mirror != "" {
+		return fmt.Sprintf("check that apt can reach images.mirror, that it carries %s, and that debian-archive-keyring has that release's keys", of)
+	}
+	return fmt.Sprintf("check that apt can reach a Debian mirror, or set images.mirror, and that debian-archive-keyring has the keys of %s", of)
+}
+
+// aptTrust returns the arguments that have apt trust the uplink's authorities, if it has any. forget-host.sh takes the setting out of the image.
 func (s Store) aptTrust(work string) ([]string, error) {
 	bundle, err := s.Uplink.Bundle("")
 	if err != nil || bundle == nil {

@@ -18,7 +18,3 @@ chroot "$root" depmod "$(ls "$root/usr/lib/modules")"
 apt-get indextargets --no-release-info --format '$(REPO_URI)' >"$FIREBREAK_SOURCES"
 
 chroot "$root" useradd --create-home --uid 1000 --shell /bin/bash runner
-
-# mmdebstrap copies these from the host that builds, which a job has no business knowing.
-: >"$root/etc/hostname"
-rm -f "$root/etc/resolv.conf" "$root/etc/apt/apt.conf.d/99mmdebstrap"

@@ -20,9 +20,9 @@ import (
 // retryCheck is how soon a registry that was down is asked again about a stored tag.
 const retryCheck = 5 * time.Minute
 
-// Ensure returns an image that a VM can boot, with the default image's kernel. It builds the default image if that is missing.
+// Ensure returns an image that a VM can boot, with the default image's kernel. It builds a built-in image that is missing.
 //
-// The name is "default"; one that was imported; a registry's reference, which is pulled if need be;
+// The name is a built-in image's; one that was imported; a registry's reference, which is pulled if need be;
 // or the digest of a stored root file system. It is never taken for a path.
 func (s Store) Ensure(ctx context.Context, name string, progress io.Writer) (Image, error) {
 	if progress == nil {
@@ -34,6 +34,10 @@ func (s Store) Ensure(ctx context.Context, name string, progress io.Writer) (Ima
 	switch {
 	case name == Default:
 		return s.ensureDefault(ctx, progress)
+	case name == Actions:
+		if image, err = s.BuildActions(ctx, true, progress); err != nil {
+			return Image{}, err
+		}
 	case digestPattern.MatchString(name):
 		image, err = s.byRoot(name)
 	default:

@@ -71,8 +71,8 @@ func (s Store) ImportArchive(ctx context.Context, f *os.File, name string, progr
 }
 
 func parseImportName(name string, mayBeDigest bool) (reference, error) {
-	if name == Default {
-		return reference{}, errors.New("default is the image that `firebreak image build` makes; choose another name")
+	if BuiltIn(name) {
+		return reference{}, fmt.Errorf("%s is the image that `firebreak image build` makes; choose another name", name)
 	}
 	r, err := parseName(name)
 	if r.digest != "" && !mayBeDigest {

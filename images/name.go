@@ -32,9 +32,9 @@ var (
 // reference is an image's name, the same for every spelling of it. It has a tag or a digest, never both.
 type reference struct{ host, repository, tag, digest string }
 
-// CheckName reports whether a job file can name an image so: "default", a name that was imported, or a registry's reference.
+// CheckName reports whether a job file can name an image so: a built-in image's name, a name that was imported, or a registry's reference.
 func CheckName(s string) error {
-	if s == Default {
+	if BuiltIn(s) {
 		return nil
 	}
 	_, err := parseName(s)
@@ -73,7 +73,7 @@ func (r reference) check() string {
 	case r.digest != "" && !digestPattern.MatchString(r.digest):
 		return "a digest is sha256: and 64 lower-case hex digits"
 	case r.host == name.DefaultRegistry && r.repository == officialFolder+Default:
-		return "default is the image that Firebreak builds, and has no other spelling"
+		return "default is the image that Firebreak builds, as is default:actions, and neither has another spelling"
 	}
 	return ""
 }

@@ -13,7 +13,7 @@ var someDigest = "@sha256:" + strings.Repeat("a", 64)
 
 func TestNames(t *testing.T) {
 	for spelling, want := range map[string]string{
-		"default": "default", "golang:latest": "golang", "library/golang:1.26": "golang:1.26", "team/img:V1": "team/img:V1",
+		"default": "default", Actions: Actions, "golang:latest": "golang", "library/golang:1.26": "golang:1.26", "team/img:V1": "team/img:V1",
 		name.DefaultRegistry + "/golang:1.26":                   "golang:1.26",
 		strings.ToUpper(name.DefaultRegistry) + "/library/node": "node",
 		"golang:1.26" + someDigest:                              "golang" + someDigest,
@@ -25,7 +25,7 @@ func TestNames(t *testing.T) {
 		must.Equal(t, spelling, must.Get(shortest(spelling)), want)
 	}
 	for _, bad := range []string{
-		"", " golang", "golang\n", "Golang", "golang:", "golang@", "golang:*", "golang:1:2", "golang@sha256:abc", "a//b", "a/", "default:1", someDigest[1:],
+		"", " golang", "golang\n", "Golang", "golang:", "golang@", "golang:*", "golang:1:2", "golang@sha256:abc", "a//b", "a/", "default:1", "library/default:actions", someDigest[1:],
 		"/etc/passwd", "./image.tar", "../x", "~/x", "r.example.test/../x", "r.example.test/a/../../x", "https://r.example.test/x",
 		"user@r.example.test/x", "r.example.test./x", "r.example.test:0443/x", "r.example.test#/x", "r.example.test/x?y", "\u212a.example.test/x",
 		strings.Repeat("x", 256), "x:" + strings.Repeat("1", 129),

@@ -14,7 +14,7 @@ const anyImage = "*"
 
 // CheckPattern reports what is wrong with a pattern, and how to write it.
 func CheckPattern(s string) error {
-	if s == anyImage || s == Default {
+	if s == anyImage || BuiltIn(s) {
 		return nil
 	}
 	_, err := parsePattern(s)

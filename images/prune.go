@@ -171,10 +171,11 @@ func (s Store) removeFile(f storedFile) error {
 // tidy removes the remains of builds, imports and pulls that were killed.
 func (s Store) tidy() {
 	paths, _ := s.files(".")
+	sites := []site{s.defaultSite(), s.actionsSite()}
 	for _, path := range paths {
 		lockPath := path
-		if path == s.workDir() {
-			lockPath = s.lockPath()
+		if i := slices.IndexFunc(sites, func(at site) bool { return at.work == path }); i >= 0 {
+			lockPath = sites[i].lock
 		} else if !strings.HasPrefix(filepath.Base(path), busyPrefix) {
 			continue
 		}

@@ -33,6 +33,9 @@ const Default = "default"
 // Actions names the built-in image that has sudo, Node and Docker.
 const Actions = "default:actions"
 
+// BuiltIn reports whether Firebreak builds the image of this name itself. Such a name has no other spelling.
+func BuiltIn(name string) bool { return name == Default || name == Actions }
+
 // A manifest of importedFormat has no kernel.
 const (
 	manifestFormat = 1
@@ -67,7 +70,7 @@ type Image struct {
 	Origin Origin   `json:"origin,omitzero"`
 }
 
-// Origin says where an image came from. The default image has none.
+// Origin says where an image came from. A built-in image has none.
 type Origin struct {
 	// Source is a registry's reference, or an archive's file name.
 	Source string `json:"source"`
@@ -117,7 +120,7 @@ func (s Store) rootPath(digest string) string {
 
 // shortest gives the one spelling under which a name is stored.
 func shortest(name string) (string, error) {
-	if name == Default {
+	if BuiltIn(name) {
 		return name, nil
 	}
 	r, err := parseName(name)
@@ -204,7 +207,9 @@ func (i Image) blobs() []Blob {
 
 func damaged(name, how string) error {
 	fix := "run `firebreak image build`"
-	if name != Default {
+	if name == Actions {
+		fix = "run `firebreak image build " + Actions + "`"
+	} else if name != Default {
 		fix = "import it again, or run `firebreak image remove " + name + "`"
 	}
 	return fmt.Errorf("image %q is damaged (%s); %s", name, how, fix)

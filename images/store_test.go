@@ -55,10 +55,10 @@ func TestFailedBuildPublishesNothing(t *testing.T) {
 
 func TestBuildsTakeTurns(t *testing.T) {
 	s := Store{Dir: t.TempDir()}
-	must.Do(t, s.withWorkDir(t.Context(), io.Discard, func(string) error {
+	must.Do(t, s.defaultSite().with(t.Context(), io.Discard, func(string) error {
 		ctx, cancel := context.WithCancel(t.Context())
 		cancel()
-		must.Fail(t, s.withWorkDir(ctx, io.Discard, func(string) error { return nil }), "canceled")
+		must.Fail(t, s.defaultSite().with(ctx, io.Discard, func(string) error { return nil }), "canceled")
 		return nil
 	}))
 }
@@ -67,14 +67,14 @@ func TestKilledRebuildIsTidiedAndARunningOneIsNot(t *testing.T) {
 	s, _ := stored(t)
 	workExists := func() bool {
 		must.Get(s.Ensure(t.Context(), Default, io.Discard))
-		_, err := os.Stat(s.workDir())
+		_, err := os.Stat(s.defaultSite().work)
 		return err == nil
 	}
-	must.Do(t, s.withWorkDir(t.Context(), io.Discard, func(string) error {
+	must.Do(t, s.defaultSite().with(t.Context(), io.Discard, func(string) error {
 		must.Equal(t, "during a build", workExists(), true)
 		return nil
 	}))
-	must.Write(t, s.workDir()+"/left", "x")
+	must.Write(t, s.defaultSite().work+"/left", "x")
 	must.Equal(t, "after a kill", workExists(), false)
 }
 

@@ -90,7 +90,7 @@ func (s Store) fetchSource(ctx context.Context, work, dir, built string) (string
 		return "", err
 	}
 	// With nothing to install, mmdebstrap only sets apt up, just as it does for the image.
-	err := s.mmdebstrap(ctx, work, work+"/apt", io.Discard,
+	err := s.mmdebstrap(ctx, defaultSystem.release, work, work+"/apt", io.Discard,
 		[]string{"--variant=extract", `--extract-hook=sh "$FIREBREAK_HOOK"`},
 		[]string{"FIREBREAK_HOOK=" + hook, "FIREBREAK_KERNEL=" + dir, "FIREBREAK_BUILT=" + built})
 	if err != nil {

@@ -25,40 +25,12 @@ import (
 
 func imageCommand() *cobra.Command {
 	var asJSON bool
-	var options images.BuildOptions
-	build := &cobra.Command{Use: "build", Short: "Build the default image and kernel from Debian's current packages", Args: cobra.NoArgs}
-	build.Flags().BoolVar(&options.IfMissing, "if-missing", false, "keep an image that is already there; --kernel can still change its kernel")
-	build.Flags().Func("kernel", "the `KIND` of kernel: cloud, which is Debian's, or tuned, which is compiled here (default: as before, or cloud)",
-		func(name string) (err error) {
-			options.Kernel, err = images.ParseKernel(name)
-			return err
-		})
 	list := &cobra.Command{Use: "list", Short: "List the stored images", Args: cobra.NoArgs}
 	list.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	cmd := group("image", "Build, import, list and remove images", build, list)
+	cmd := group("image", "Build, import, list and remove images", list)
 	configFile := addConfigFlag(cmd, configUsage)
-	cmd.AddCommand(imageImportCommand(configFile), imageRemoveCommand(configFile), imagePruneCommand(configFile))
+	cmd.AddCommand(imageBuildCommand(configFile), imageImportCommand(configFile), imageRemoveCommand(configFile), imagePruneCommand(configFile))
 
-	build.RunE = func(cmd *cobra.Command, _ []string) error {
-		c, err := configFile.loadOrDefault()
-		if err != nil {
-			return err
-		}
-		if err := machine.CheckRoot(); err != nil {
-			return err
-		}
-		if err := logAction(cmd.Context(), c, "image.build", images.Default, ""); err != nil {
-			return err
-		}
-		image, err := machine.Images(c).BuildWith(cmd.Context(), options, os.Stderr)
-		if err != nil {
-			return err
-		}
-		if _, read := machine.Images(c).Addresses(image); !read { // an older Firebreak built it
-			readAddresses(cmd.Context(), c, image)
-		}
-		return printImages(withAddresses(c, image))
-	}
 	list.RunE = func(*cobra.Command, []string) error {
 		c, err := configFile.loadOrDefault()
 		if err != nil {
@@ -231,7 +203,7 @@ func printImages(list []listedImage) error {
 		source := "imported from " + text.Line(i.Origin.Source)
 		if i.Pulled() {
 			source = "pulled for a job"
-		} else if i.Name == images.Default {
+		} else if images.BuiltIn(i.Name) {
 			source = "built here"
 		}
 		fmt.Fprintf(table, "%s\t%.19s\t%s\t%s\t%s\t%s\n", i.Name, i.Root.Digest, units.Size(i.Root.Size), cmp.Or(i.KernelVersion, "-"), localTime(i.Built), source)

@@ -10,7 +10,7 @@ import (
 // Images says where images come from, and which of them a job file may name. docs/images.md describes each key.
 // What is zero takes the images package's default.
 type Images struct {
-	// Mirror is Debian's, for the default image.
+	// Mirror is Debian's, for the built-in images.
 	Mirror               string
 	Allow                images.Patterns
 	RegistryMirror       string
@@ -21,7 +21,7 @@ type Images struct {
 }
 
 // Allows reports whether a job file may name this image.
-func (i Images) Allows(name string) bool { return name == images.Default || i.Allow.Match(name) }
+func (i Images) Allows(name string) bool { return images.BuiltIn(name) || i.Allow.Match(name) }
 
 // Registries returns the settings for pulls.
 func (i Images) Registries() images.Registries {
