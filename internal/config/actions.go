@@ -25,6 +25,8 @@ const (
 	maxJobLength = 5 * 24 * time.Hour
 )
 
+const maxObservation = 31 * 24 * time.Hour
+
 // Actions is the self-hosted runners for GitHub Actions. docs/actions.md describes each key.
 type Actions struct {
 	Pools []Pool
@@ -73,7 +75,7 @@ func (p Pool) Takes(labels []string) bool {
 // Covers reports whether a repository is within the pool's scope.
 func (p Pool) Covers(fullName string) bool {
 	fullName = strings.ToLower(fullName)
-	return fullName == p.Repository || (p.Org != "" && strings.HasPrefix(fullName, p.Org+"/"))
+	return (p.Org == "" && fullName == p.Repository) || (p.Org != "" && strings.HasPrefix(fullName, p.Org+"/"))
 }
 
 // Pool returns the one of this name.
@@ -82,6 +84,23 @@ func (a Actions) Pool(name string) (Pool, bool) {
 		return a.Pools[i], true
 	}
 	return Pool{}, false
+}
+
+// check refuses what is wrong only by the clock, or only for the daemon.
+func (a Actions) check(served Repositories) (err error) {
+	for _, p := range a.Pools {
+		if time.Until(p.ObserveUntil) > maxObservation {
+			err = errors.Join(err, fmt.Errorf("the pool %s would have no allowlist for over 31 days; bring its observe_until forward", p.Name))
+		}
+		inOrg := func(pattern string) bool {
+			owner, _, _ := strings.Cut(pattern, "/")
+			return Repositories{owner}.Match(p.Org)
+		}
+		if !served.Match(p.Repository) && (p.Org == "" || !slices.ContainsFunc(served, inOrg)) {
+			err = errors.Join(err, fmt.Errorf(`the pool %s would get no job, as nothing of %s is served; add %q to repositories`, p.Name, p.Scope(), cmp.Or(p.Repository, p.Org+"/*")))
+		}
+	}
+	return err
 }
 
 func defaultActions() Actions {
@@ -215,8 +234,10 @@ func parseLabel(s string) (string, error) {
 }
 
 func parseDays(s string) (time.Duration, error) {
-	age, err := parseAge(s)
-	return time.Duration(age), err
+	if age, err := parseAge(s); err == nil && age != Forever {
+		return time.Duration(age), nil
+	}
+	return 0, fmt.Errorf("%q is not a number of hours, days or weeks; write it like 14d", s)
 }
 
 // parseMoment takes a date for its start in UTC.

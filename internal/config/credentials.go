@@ -97,19 +97,31 @@ var (
 	credentialHints = yamlfile.Hints{"secret": inlineSecret, "value": inlineSecret, "token": inlineSecret, "password": inlineSecret}
 )
 
-func (cs *Credentials) read(v value, file func(string) (string, error)) {
+// read returns what is left to do once the pools are known.
+func (cs *Credentials) read(v value, file func(string) (string, error)) (finish func([]Pool)) {
+	var unscoped []yamlfile.Entry
 	for _, entry := range v.Entries() {
 		if !credentialName.MatchString(entry.Name) {
 			entry.Key.Fail("a credential's name is up to 64 letters, digits, hyphens and underscores; rename it")
 		}
-		*cs = append(*cs, readCredential(entry, file))
+		c, known := readCredential(entry, file)
+		if *cs = append(*cs, c); known && len(c.Repositories) == 0 {
+			unscoped = append(unscoped, entry)
+		}
+	}
+	return func(pools []Pool) {
+		for _, entry := range unscoped {
+			if !slices.ContainsFunc(pools, func(p Pool) bool { return slices.Contains(p.Credentials, entry.Name) }) {
+				entry.Key.Fail(fmt.Sprintf(`credential %q has no repositories; set it to those whose jobs may use it, such as ["acme/*"], or name it in a pool`, entry.Name))
+			}
+		}
 	}
 }
 
-func readCredential(entry yamlfile.Entry, file func(string) (string, error)) Credential {
+func readCredential(entry yamlfile.Entry, file func(string) (string, error)) (_ Credential, known bool) {
 	c := Credential{Binding: credential.Binding{Name: entry.Name, Header: "Authorization"}, Trust: TrustWriter}
 	hasScheme := false
-	known := entry.Value.Fields(fields{
+	known = entry.Value.Fields(fields{
 		"secret_file":  parsed(&c.SecretFile, file),
 		"host":         parsed(&c.Route.Host, parseCredentialHost),
 		"methods":      list(&c.Route.Methods, policy.ParseMethod),
@@ -137,7 +149,7 @@ func readCredential(entry yamlfile.Entry, file func(string) (string, error)) Cre
 	}
 	for _, need := range [][2]string{
 		{"secret_file", "the file that holds the secret"}, {"host", "the one name that it may be sent to"}, {"methods", "a list such as [GET, HEAD]"},
-		{"paths", "a list such as [/acme/**]"}, {"repositories", `those whose jobs may use it, such as ["acme/*"]`},
+		{"paths", "a list such as [/acme/**]"},
 	} {
 		if known && !written[need[0]] {
 			entry.Key.Fail(fmt.Sprintf("credential %q has no %s; set it to %s", c.Name, need[0], need[1]))
@@ -153,7 +165,7 @@ func readCredential(entry yamlfile.Entry, file func(string) (string, error)) Cre
 	case !hasScheme && c.Header == "Authorization":
 		c.Scheme = "Bearer"
 	}
-	return c
+	return c, known
 }
 
 func parseCredentialHost(s string) (policy.Rule, error) {

@@ -42,7 +42,8 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 		}
 		return filepath.Join(dir, s), nil
 	}
-	readPools := func() {}
+	// Pools and credentials name each other, and either can come first.
+	readPools, checkCredentials := func() {}, func([]Pool) {}
 	doc.Root().Fields(fields{
 		"listen":       parsed(&c.Listen, parseListen),
 		"state_dir":    parsed(&c.StateDir, file),
@@ -73,7 +74,7 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 		"images":      func(v value) { c.Images.read(v, file) },
 		"egress":      func(v value) { c.Egress.read(v, file) },
 		"registries":  c.readRegistries,
-		"credentials": func(v value) { c.Credentials.read(v, file) },
+		"credentials": func(v value) { checkCredentials = c.Credentials.read(v, file) },
 		"jobs": section(fields{
 			"max_running": count(&c.Jobs.MaxRunning),
 			"capacity":    section(fields{"cpus": count(&c.Jobs.CPUs), "memory": size(&c.Jobs.Memory, jobfile.MinMemory)}),
@@ -86,6 +87,7 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 		"actions": func(v value) { readPools = c.readActions(v) },
 	}, yamlfile.Hints{"database": unsupported + "; remove it"})
 	readPools()
+	checkCredentials(c.Actions.Pools)
 	if err := doc.Err(); err != nil {
 		return nil, withoutSecrets(err)
 	}
