@@ -1,0 +1,63 @@
+package terms
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/firebreak-ci/firebreak/internal/actions"
+	"github.com/firebreak-ci/firebreak/internal/actions/runner"
+	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/policy"
+	"github.com/firebreak-ci/firebreak/internal/preset"
+	"github.com/firebreak-ci/firebreak/internal/text"
+)
+
+// private names what a pool has that is not the public's. GitHub's own hosts do not count, wherever they are: every runner needs them.
+// Nor does observing, under which no pin or grant applies. t does not have that rule yet.
+func private(operator config.Egress, t runner.Terms, registries []preset.Registry) (has []string) {
+	rules := slices.DeleteFunc(slices.Concat(t.Rights.Egress, t.Rights.Requests.Hosts(), preset.Hosts(registries)), t.Service.Covers)
+	for host := range operator.Resolve {
+		if rules.Lookup(host).Allowed() {
+			has = append(has, "the pinned host "+host.String())
+		}
+	}
+	for _, grant := range operator.Private {
+		reached, _ := rules.Under(policy.Policy{grant.Names})
+		for _, rule := range reached {
+			has = append(has, "the private host "+rule.String())
+		}
+	}
+	for _, name := range t.Credentials {
+		has = append(has, "the credential "+name)
+	}
+	// The proxy resolves names itself, and anyone can point one of their own inwards.
+	if operator.Proxy != nil && (t.Observing || slices.ContainsFunc(rules, policy.Rule.EveryName)) {
+		has = append(has, "leave for every name that egress.proxy reaches")
+	}
+	slices.Sort(has)
+	return slices.Compact(has)
+}
+
+func closedToPublic(pool actions.Target, t runner.Terms) bool {
+	return len(t.Private) > 0 && !pool.AllowPublic
+}
+
+// publicWayIn says how a public repository can reach a pool, and how to end that. It returns "" if none can.
+func publicWayIn(pool actions.Target) string {
+	group := pool.Group
+	if !group.AllowsPublic {
+		return ""
+	}
+	const fix = `; turn off "Allow public repositories" in the group's settings`
+	if !group.Selected {
+		return fmt.Sprintf("the runner group %q is open to public repositories"+fix, text.Line(group.Name))
+	}
+	for _, r := range group.Repositories {
+		if !r.Private && pool.Org == "" {
+			return pool.Repository + " is public; make it private"
+		} else if !r.Private {
+			return fmt.Sprintf("the runner group %q has the public repository %s"+fix, text.Line(group.Name), text.Line(r.FullName))
+		}
+	}
+	return ""
+}
