@@ -14,7 +14,8 @@ type Event struct {
 	Push        *Push
 	MergeGroup  *MergeGroup
 	// Check is set for "check_run" and "check_suite".
-	Check *Check
+	Check       *Check
+	WorkflowJob *WorkflowJob
 }
 
 // Repository is the repository that an event is about. For a pull request it is the base.
@@ -75,4 +76,22 @@ type Check struct {
 	ExternalID string
 	// Button is the identifier of the action that was requested.
 	Button string
+}
+
+// WorkflowJob is a job of GitHub Actions. Whoever wrote the workflow chooses its names and labels.
+type WorkflowJob struct {
+	ID         int64    `json:"id"`
+	RunID      int64    `json:"run_id"`
+	RunAttempt int      `json:"run_attempt"`
+	Name       string   `json:"name"`
+	Workflow   string   `json:"workflow_name"`
+	HeadSHA    string   `json:"head_sha"`
+	Labels     []string `json:"labels"`
+	// Status is GitHub's word, such as "queued". It can lag behind the event's action.
+	Status     string `json:"status"`
+	Conclusion string `json:"conclusion"`
+	// RunnerID and RunnerName mean nothing until the job is in progress, and are zero if no runner ever took it.
+	RunnerID   int64     `json:"runner_id"`
+	RunnerName string    `json:"runner_name"`
+	Created    time.Time `json:"created_at"`
 }

@@ -61,6 +61,8 @@ type (
 		RequestedAction struct {
 			Identifier string `json:"identifier"`
 		} `json:"requested_action"`
+
+		WorkflowJob WorkflowJob `json:"workflow_job"`
 	}
 )
 
@@ -77,6 +79,7 @@ var readers = map[string]func(*envelope, *Event) (lacks string){
 	"merge_group":  (*envelope).mergeGroup,
 	"check_run":    (*envelope).check,
 	"check_suite":  (*envelope).check,
+	"workflow_job": (*envelope).workflowJob,
 }
 
 // Parse reads the payload of the named event. An event that it does not know is no error.
@@ -146,5 +149,14 @@ func (e *envelope) check(to *Event) string {
 		return "head_sha"
 	}
 	to.Check = &Check{App: c.App.ID, HeadSHA: c.HeadSHA, ExternalID: c.ExternalID, Button: e.RequestedAction.Identifier}
+	return ""
+}
+
+func (e *envelope) workflowJob(to *Event) string {
+	j := e.WorkflowJob
+	if j.ID <= 0 || j.RunID <= 0 || j.RunAttempt < 0 || j.RunnerID < 0 || !shaPattern.MatchString(j.HeadSHA) {
+		return "workflow_job.id, run_id, run_attempt, runner_id or head_sha"
+	}
+	to.WorkflowJob = &j
 	return ""
 }

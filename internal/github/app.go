@@ -21,7 +21,11 @@ import (
 )
 
 // tokenMargin is the least life that a token is handed out with. A slow fetch must not outlast it.
-const tokenMargin = 30 * time.Minute
+// Polling keeps its token for longer, since GitHub's ETags change with the token.
+const (
+	tokenMargin = 30 * time.Minute
+	pollMargin  = 5 * time.Minute
+)
 
 // App is a GitHub App.
 type App struct {
@@ -32,6 +36,9 @@ type App struct {
 	web  string
 	api  *url.URL
 	http http.RoundTripper
+	// storage is for where GitHub keeps logs. It adds no credential.
+	storage *http.Transport
+	replies replies
 
 	mu     sync.Mutex
 	tokens map[tokenKey]*gh.InstallationToken
@@ -53,6 +60,9 @@ var (
 // ErrRejected reports a request that GitHub will not take as it is, however often it is sent.
 var ErrRejected = errors.New("GitHub rejected the request")
 
+// ErrNotFound reports something that GitHub does not have, or not yet.
+var ErrNotFound = errors.New("GitHub does not have it")
+
 // HadNoEffect reports whether an error shows that the request was refused, as against its answer being lost.
 func HadNoEffect(err error) bool {
 	return errors.As(err, &RateLimited{}) || errors.Is(err, ErrNoAccess) || status(err)/100 == 4
@@ -65,7 +75,27 @@ const (
 	callAPI
 	// listRepositories may be for a whole installation, as it reads metadata alone.
 	listRepositories
+	// The rest are for Actions pools alone, so an App that has none need not have their permissions.
+	orgRunners
+	repositoryRunners
+	readActions
+	purposes
 )
+
+// needs names permissions as the App's settings page does.
+func (p purpose) needs() string {
+	const fix = `; add that under "Permissions & events" in its settings, and accept the change on the installation`
+	switch p {
+	case orgRunners:
+		return "the organisation permission Self-hosted runners: write" + fix
+	case repositoryRunners:
+		return "this repository, and the repository permission Administration: write" + fix
+	case readActions:
+		return "this repository, and the repository permission Actions: read" + fix
+	default:
+		return "Checks: write, Contents: read and Pull requests: read"
+	}
+}
 
 type tokenKey struct {
 	installation, repository int64
@@ -83,6 +113,10 @@ func NewApp(c config.GitHub, route uplink.Route) (*App, error) {
 		return nil, err
 	}
 	app := &App{Holds: &Holds{holds: map[int64]hold{}}, id: c.AppID, web: c.URL, http: transport, tokens: map[tokenKey]*gh.InstallationToken{}}
+	if app.storage, err = route.Transport(); err != nil {
+		return nil, err
+	}
+	app.storage.ResponseHeaderTimeout = requestTimeout
 	if app.key, err = jwt.ParseRSAPrivateKeyFromPEM(config.TrimSecret(pem)); err != nil {
 		return nil, fmt.Errorf("github.private_key_file: %s holds no RSA private key; generate one on the App's settings page", c.PrivateKeyFile)
 	}
@@ -103,9 +137,9 @@ func (a *App) CloneURL(r Repository) string { return a.web + "/" + r.FullName + 
 func (a *App) Forget(r Repository) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	delete(a.tokens, tokenKey{r.Installation, r.ID, readSource})
-	delete(a.tokens, tokenKey{r.Installation, r.ID, callAPI})
-	delete(a.tokens, tokenKey{r.Installation, r.ID, listRepositories})
+	for p := range purposes {
+		delete(a.tokens, tokenKey{r.Installation, r.ID, p})
+	}
 }
 
 func (a *App) token(ctx context.Context, r Repository, p purpose) (string, error) {
@@ -113,7 +147,7 @@ func (a *App) token(ctx context.Context, r Repository, p purpose) (string, error
 	a.mu.Lock()
 	token := a.tokens[key]
 	a.mu.Unlock()
-	if time.Until(token.GetExpiresAt().Time) > tokenMargin {
+	if left := time.Until(token.GetExpiresAt().Time); left > tokenMargin || (p == readActions && left > pollMargin) {
 		return token.GetToken(), nil
 	}
 	options := gh.InstallationTokenOptions{RepositoryIDs: []int64{r.ID}}
@@ -124,9 +158,15 @@ func (a *App) token(ctx context.Context, r Repository, p purpose) (string, error
 		options.Permissions = &gh.InstallationPermissions{Checks: new("write"), PullRequests: new("read"), Metadata: new("read")}
 	case listRepositories:
 		options.Permissions = &gh.InstallationPermissions{Metadata: new("read")}
-		if r.ID == everyRepository {
-			options.RepositoryIDs = nil
-		}
+	case orgRunners:
+		options.Permissions = &gh.InstallationPermissions{OrganizationSelfHostedRunners: new("write")}
+	case repositoryRunners:
+		options.Permissions = &gh.InstallationPermissions{Administration: new("write")}
+	case readActions:
+		options.Permissions = &gh.InstallationPermissions{Actions: new("read")}
+	}
+	if r.ID == everyRepository && (p == listRepositories || p == orgRunners) {
+		options.RepositoryIDs = nil
 	}
 	client, err := a.asApp()
 	if err != nil {
@@ -147,7 +187,7 @@ func (a *App) token(ctx context.Context, r Repository, p purpose) (string, error
 		return "", fmt.Errorf("%s: %w", r.FullName, ErrUninstalled)
 	case code == http.StatusForbidden || code == http.StatusUnprocessableEntity:
 		// Not wrapped, so that no caller takes this status for that of its own request.
-		return "", fmt.Errorf("%s: %w (it needs Checks: write, Contents: read and Pull requests: read): %s", r.FullName, ErrNoAccess, err.Error())
+		return "", fmt.Errorf("%s: %w (it needs %s): %s", r.FullName, ErrNoAccess, p.needs(), err.Error())
 	case err != nil:
 		return "", fmt.Errorf("get a token for %s: %w", r.FullName, explainJWT(err))
 	}

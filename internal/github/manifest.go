@@ -20,7 +20,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/uplink"
 )
 
-// All that Firebreak asks of GitHub.
+// All that Firebreak asks of GitHub for its own jobs.
 var (
 	neededPermissions = map[string]string{"checks": "write", "contents": "read", "merge_queues": "read", "metadata": "read", "pull_requests": "read"}
 	neededEvents      = []string{"check_run", "check_suite", "merge_group", "pull_request", "push"}
@@ -82,14 +82,37 @@ func (r Registration) InstallURL() string { return r.Page + "/installations/new"
 
 // CheckRights names each permission and event that Firebreak needs and the App lacks.
 func (r Registration) CheckRights() error {
+	return r.check(neededPermissions, neededEvents)
+}
+
+// CheckActionsRights is CheckRights for what pools of organisations and of repositories need besides.
+func (r Registration) CheckActionsRights(orgPools, repoPools bool) error {
+	return r.check(actionsRights(orgPools, repoPools))
+}
+
+func actionsRights(orgPools, repoPools bool) (permissions map[string]string, events []string) {
+	if !orgPools && !repoPools {
+		return nil, nil
+	}
+	permissions = map[string]string{"actions": "read"}
+	if orgPools {
+		permissions["organization_self_hosted_runners"] = "write"
+	}
+	if repoPools {
+		permissions["administration"] = "write"
+	}
+	return permissions, []string{"workflow_job"}
+}
+
+func (r Registration) check(permissions map[string]string, events []string) error {
 	levels := []string{"read", "write", "admin"}
 	var missing []string
-	for _, name := range slices.Sorted(maps.Keys(neededPermissions)) {
-		if level := neededPermissions[name]; slices.Index(levels, r.Permissions[name]) < slices.Index(levels, level) {
+	for _, name := range slices.Sorted(maps.Keys(permissions)) {
+		if level := permissions[name]; slices.Index(levels, r.Permissions[name]) < slices.Index(levels, level) {
 			missing = append(missing, fmt.Sprintf("the permission %s: %s", name, level))
 		}
 	}
-	for _, name := range neededEvents {
+	for _, name := range events {
 		if !slices.Contains(r.Events, name) {
 			missing = append(missing, "the event "+name)
 		}
