@@ -6,19 +6,21 @@ cd "$(dirname "$0")/.."
 programs=$PWD/.cache/test
 . scripts/firecracker.sh
 clients=$PWD/.cache/clients
+runner=$PWD/.cache/runner/actions-runner.tar.gz
 lab_files=()
 # The lab host is several times slower than QEMU. With -test.short it runs only what depends most on the VMM: jail, link, network, snapshots and clean-up.
 lab_core='^Test(RunAJob|WebhookToCheck|Network|A29|A30|A3A23|A4Deadline|B10|B11Kill|B11Failure)'
 suite=(e2e.test -test.v -test.timeout=1h "$@")
 
 run_here() {
-	"$root" env FIREBREAK_TEST_BACKEND="$1" FIREBREAK_TEST_CLIENTS="$clients" FIREBREAK_OPENAPI="$programs/openapi.json" \
+	"$root" env FIREBREAK_TEST_BACKEND="$1" FIREBREAK_TEST_CLIENTS="$clients" FIREBREAK_TEST_RUNNER="$runner" FIREBREAK_OPENAPI="$programs/openapi.json" \
 		FIREBREAK_TEST_GO="$(go env GOROOT)/bin/go" GOCACHE="$(go env GOCACHE)" GOMODCACHE="$(go env GOMODCACHE)" "${suite[@]}"
 }
 
 one_lab() {
 	in_lab "$programs"/{e2e.test,musl-{lookup,stat,loader,sh},openapi.json} "${lab_files[@]}" -- \
-		FIREBREAK_TEST_BACKEND=firecracker FIREBREAK_TEST_CLIENTS=/lab/bin/clients FIREBREAK_OPENAPI=/lab/bin/openapi.json "$(printf '%q ' "${suite[@]}" "$@")"
+		FIREBREAK_TEST_BACKEND=firecracker FIREBREAK_TEST_CLIENTS=/lab/bin/clients FIREBREAK_TEST_RUNNER="/lab/bin/${runner##*/}" \
+		FIREBREAK_OPENAPI=/lab/bin/openapi.json "$(printf '%q ' "${suite[@]}" "$@")"
 }
 
 # A lab host has one CPU, so the whole suite is shared between two.
@@ -40,11 +42,20 @@ run_in_lab() {
 }
 
 "$root" firebreak image build --if-missing
-# Only the slow tests with "Clients" in their names need this image.
+# Only slow tests need what follows, and their names say so.
 chosen=$(sed -nE 's/.*-test\.run[= ]([^ ]+).*/\1/p' <<<"$*")
-if [[ $* != *-test.short* && $(e2e.test -test.list "${chosen:-.}") == *Clients* ]]; then
+slow=$([[ $* == *-test.short* ]] || e2e.test -test.list "${chosen:-.}")
+if [[ $slow == *Clients* ]]; then
 	"$root" scripts/clients-image.sh "$clients"
-	lab_files=("$clients")
+	lab_files+=("$clients")
+fi
+if [[ $slow =~ Actions|Docker ]]; then
+	"$root" firebreak image build --if-missing default:actions
+	lab_files+=(default:actions)
+fi
+if [[ $slow =~ Actions|Runner ]]; then
+	scripts/runner-bundle.sh "${runner%/*}"
+	[ ! -e "$runner" ] || lab_files+=("$runner")
 fi
 passed=()
 for backend in ${BACKENDS:-qemu firecracker}; do

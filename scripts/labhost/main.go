@@ -8,6 +8,7 @@
 //
 // The files and folders are in /lab/bin, which is on its PATH, and the image store is in its usual place.
 // A file NAME.ext4 is not copied, which takes ten seconds a gigabyte: its file system, labelled NAME, is mounted read-only at /lab/bin/NAME.
+// The store has the default image, and default:actions if that name is given in place of a file.
 package main
 
 import (
@@ -96,15 +97,22 @@ func run(ctx context.Context, files []string, command string) (int, error) {
 	defer os.RemoveAll(dir)
 	drives := []string{store.Path(image.Root) + ",readonly=on", dir + "/scratch", dir + "/payload"}
 	var copied []string
+	stored := []images.Image{image}
 	for _, file := range files {
-		if name, isDisk := strings.CutSuffix(filepath.Base(file), ".ext4"); isDisk {
+		if file == images.Actions {
+			actions, err := store.Ensure(ctx, file, os.Stderr)
+			if err != nil {
+				return 0, err
+			}
+			stored = append(stored, actions)
+		} else if name, isDisk := strings.CutSuffix(filepath.Base(file), ".ext4"); isDisk {
 			drives = append(drives, strings.ReplaceAll(file, ",", ",,")) // the agent would take a read-only drive for its image
 			command = fmt.Sprintf("mount --mkdir -r LABEL=%s /lab/bin/%[1]s\n%s", name, command)
 		} else {
 			copied = append(copied, file)
 		}
 	}
-	if err := makeDisks(ctx, dir, store, image, copied); err != nil {
+	if err := makeDisks(ctx, dir, store, stored, copied); err != nil {
 		return 0, err
 	}
 	link, stop, err := boot(ctx, dir, qemu.Config{
@@ -145,21 +153,24 @@ func heartbeat() <-chan guest.Input {
 	return beats
 }
 
-// makeDisks writes a disk with the files and the default image, and an empty one. Both are sparse, so that several lab hosts fit on a machine.
-func makeDisks(ctx context.Context, dir string, store images.Store, image images.Image, files []string) error {
+// makeDisks writes a disk with the files and the images, the default one first, and an empty one. Both are sparse, so that several lab hosts fit on a machine.
+func makeDisks(ctx context.Context, dir string, store images.Store, stored []images.Image, files []string) error {
 	tree := dir + "/tree"
 	inside := images.Store{Dir: tree + "/images"}
 	err := errors.Join(os.MkdirAll(tree+"/bin", 0o755), os.MkdirAll(inside.Dir+"/blobs", 0o755))
-	for _, blob := range []images.Blob{image.Root, image.Kernel, image.Modules} {
+	for _, blob := range []images.Blob{stored[0].Kernel, stored[0].Modules} {
 		err = errors.Join(err, os.Link(store.Path(blob), inside.Path(blob)))
 	}
-	if addresses, read := store.Addresses(image); read {
-		err = errors.Join(err, inside.SetAddresses(image, addresses))
+	for _, image := range stored {
+		err = errors.Join(err, os.Link(store.Path(image.Root), inside.Path(image.Root)))
+		if addresses, read := store.Addresses(image); read {
+			err = errors.Join(err, inside.SetAddresses(image, addresses))
+		}
 	}
 	for _, argv := range [][]string{
 		{"cp", "-r", store.Dir + "/names", inside.Dir},
 		slices.Concat([]string{"cp", "--recursive", "--dereference", "--target-directory", tree + "/bin"}, files),
-		{"mkfs.ext4", "-q", "-L", "lab", "-O", "^has_journal", "-d", tree, dir + "/payload", "4G"},
+		{"mkfs.ext4", "-q", "-L", "lab", "-O", "^has_journal", "-d", tree, dir + "/payload", "8G"},
 		{"mkfs.ext4", "-q", "-m0", "-L", rootfs.ScratchLabel, "-O", "^has_journal", "-E", "lazy_itable_init=1", dir + "/scratch", diskSize},
 	} {
 		if out, failed := exec.CommandContext(ctx, argv[0], argv[1:]...).CombinedOutput(); failed != nil {
