@@ -15,7 +15,6 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/source"
 	"github.com/firebreak-ci/firebreak/internal/units"
-	"github.com/firebreak-ci/firebreak/vm"
 )
 
 // execution is one job on its way through one VM.
@@ -76,25 +75,20 @@ func leftBy(err error) teardown {
 }
 
 func execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source machine.Source, sink event.Sink, local *terminal) (event.Outcome, teardown) {
-	sink, closeSink := closable(sink)
+	sink, closeSink := event.Closable(sink)
 	defer closeSink()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	x := &execution{spec: spec, blobLimit: host.Config.Limits.Artifacts, phaseStart: time.Now(), sink: func(e event.Event) error {
-		err := sink(e)
-		if err != nil {
-			cancel(event.StopWith(event.Error, event.CauseRecord, "the job's output could not be recorded: "+err.Error()))
-		}
-		return err
-	}}
+	x := &execution{spec: spec, blobLimit: host.Config.Limits.Artifacts, phaseStart: time.Now(), sink: event.StopOnError(sink, cancel)}
 
 	r := spec.Rights
 	if r.FailOnDenied {
-		x.sink = stopOnDenial(x.sink, cancel)
+		x.sink = event.StopOnDenial(x.sink, cancel)
 	}
 	source, stopReading := readAhead(ctx, source)
 	defer stopReading()
-	if err := x.prepareAccess(ctx, host); err != nil {
+	var err error
+	if x.access, err = host.JobAccess(ctx, r, spec.Credentials, x.sink); err != nil {
 		return x.failure(ctx, event.CauseSetup, err), leftBy(err)
 	}
 	x.masker = x.access.Credentials.Masker()
@@ -217,12 +211,8 @@ func (x *execution) failure(ctx context.Context, cause event.Cause, err error) e
 		return event.Outcome{Conclusion: event.Failure, Cause: event.CausePreset, ExitCode: 1, Message: err.Error()}
 	case errors.Is(err, source.ErrTooLarge):
 		cause = event.CauseLimit
-	case errors.Is(err, vm.ErrKernelPanic):
-		cause = event.CauseKernelPanic
-	case errors.Is(err, vm.ErrOutOfMemory):
-		cause = event.CauseOutOfMemory
 	}
-	return event.Fault(cause, err.Error())
+	return machine.Fault(cause, err)
 }
 
 // emit needs no error: a sink that fails has already stopped the job.

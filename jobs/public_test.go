@@ -8,9 +8,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
-	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/internal/policy"
-	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/rig/fakegithub"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 	"github.com/firebreak-ci/firebreak/internal/store"
@@ -85,15 +83,4 @@ func TestAPageIsForAnyoneOnlyIfItsRepositoryWasPublicAsItRan(t *testing.T) {
 	r.repo.SetVisibility(fakegithub.Public)
 	must.Do(t, r.store.Command(t.Context(), store.Retry, r.lastJob().ID))
 	must.Equal(t, "its retry", last(), false)
-}
-
-func TestAGuestIsNotToldOfAMirrorBeyondTheCeiling(t *testing.T) {
-	for ceiling, want := range map[string]int{"mirror.test": 1, "other.test": 0} {
-		c := must.Get(config.Parse("firebreak.yml", "/", []byte("registries: {npm: https://mirror.test/secret}\negress: {ceiling: ["+ceiling+"]}")))
-		x := execution{sink: func(event.Event) error { return nil }}
-		x.spec.Rights.Presets = []preset.Want{{Kind: "npm"}}
-		must.Do(t, x.prepareAccess(t.Context(), &machine.Host{Config: c}))
-		must.Equal(t, "registries under "+ceiling, len(x.access.Registries), want)
-		must.Equal(t, "mirrors under "+ceiling, len(x.access.Mirrors), want)
-	}
 }

@@ -26,7 +26,11 @@ const askTimeout = 5 * time.Minute
 // operator's choice, and not the image's own, are also in mirrors: the guest's clients must be told of them.
 // An error that wraps preset.NoAddress says what to set.
 func (h *Host) Registries(ctx context.Context, image string, wants []preset.Want) (all, mirrors []preset.Registry, err error) {
-	own := sync.OnceValues(func() (preset.Addresses, error) { return h.ownAddresses(ctx, image) })
+	return h.registries(ctx, image, wants, h.TrustPulled)
+}
+
+func (h *Host) registries(ctx context.Context, image string, wants []preset.Want, trustPulled bool) (all, mirrors []preset.Registry, err error) {
+	own := sync.OnceValues(func() (preset.Addresses, error) { return h.ownAddresses(ctx, image, trustPulled) })
 	for _, want := range wants {
 		at, err := h.locate(want.Kind, own)
 		var found []preset.Registry
@@ -122,13 +126,13 @@ func explainNoAddress(kind preset.Kind, image string, pulled bool) error {
 var errPulled = errors.New("the operator did not store the image")
 
 // ownAddresses returns what an image's clients are set to. It asks them if that has not been done.
-func (h *Host) ownAddresses(ctx context.Context, name string) (preset.Addresses, error) {
+func (h *Host) ownAddresses(ctx context.Context, name string, trustPulled bool) (preset.Addresses, error) {
 	store := Images(h.Config)
 	image, err := store.Ensure(ctx, name, h.Progress)
 	if err != nil {
 		return nil, err
 	}
-	if image.Pulled() && !h.TrustPulled && !alsoImported(store, image) {
+	if image.Pulled() && !trustPulled && !alsoImported(store, image) {
 		return nil, errPulled
 	}
 	if addresses, read := store.Addresses(image); read {

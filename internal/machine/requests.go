@@ -7,8 +7,10 @@ import (
 	"io"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/guest"
 	"github.com/firebreak-ci/firebreak/internal/text"
+	"github.com/firebreak-ci/firebreak/vm"
 )
 
 // Source is the code that a job gets. The host streams it, and the guest unpacks it.
@@ -29,6 +31,17 @@ func (e *GuestError) Error() string { return "in the VM: " + e.Text() }
 
 // Text returns what the agent said, bounded and inert.
 func (e *GuestError) Text() string { return text.Plain(text.Head(e.Result.Error, 2048)) }
+
+// Fault is the outcome of a job that err has ended. It has the given cause unless the VM's end shows a better one.
+func Fault(cause event.Cause, err error) event.Outcome {
+	switch {
+	case errors.Is(err, vm.ErrKernelPanic):
+		cause = event.CauseKernelPanic
+	case errors.Is(err, vm.ErrOutOfMemory):
+		cause = event.CauseOutOfMemory
+	}
+	return event.Fault(cause, err.Error())
+}
 
 // Checkout fills the workspace.
 func (m *Machine) Checkout(ctx context.Context, s Source) error {
