@@ -33,6 +33,7 @@ const (
 	initramfsFile = "/initramfs"
 	imageFile     = "/image"
 	toolsFile     = "/tools"
+	programFile   = "/program"
 	scratchFile   = "/scratch"
 	cacheFile     = "/cache"
 	stateFile     = "/state"
@@ -112,7 +113,10 @@ type jailFile struct {
 }
 
 func (s Spec) jailFiles() []jailFile {
-	files := []jailFile{{s.Image, imageFile, unix.MS_RDONLY}, {s.Tools, toolsFile, unix.MS_RDONLY}, {s.Scratch, scratchFile, 0}, {s.Cache, cacheFile, 0}}
+	files := []jailFile{
+		{s.Image, imageFile, unix.MS_RDONLY}, {s.Tools, toolsFile, unix.MS_RDONLY}, {s.Program, programFile, unix.MS_RDONLY},
+		{s.Scratch, scratchFile, 0}, {s.Cache, cacheFile, 0},
+	}
 	if s.From != nil {
 		files = append(files, jailFile{s.From.State, stateFile, unix.MS_RDONLY}, jailFile{s.From.Memory, memoryFile, unix.MS_RDONLY})
 	} else {
@@ -167,6 +171,9 @@ func (v *VM) configure(ctx context.Context, socket string) error {
 	drives := []models.Drive{drive("image", imageFile, true), drive("scratch", scratchFile, false)}
 	if s.Tools != "" {
 		drives = append(drives, drive("tools", toolsFile, true))
+	}
+	if s.Program != "" {
+		drives = append(drives, drive("program", programFile, true))
 	}
 	if s.Cache != "" {
 		drives = append(drives, drive("cache", cacheFile, false))

@@ -48,6 +48,9 @@ func (v *VM) startQEMU(_ context.Context, b *Backend) error {
 	if s.Tools != "" {
 		config.Drives = append(config.Drives, path(s.Tools)+",readonly=on"+throttle)
 	}
+	if s.Program != "" {
+		config.Drives = append(config.Drives, path(s.Program)+",readonly=on"+throttle)
+	}
 	if s.Cache != "" {
 		config.Drives = append(config.Drives, path(s.Cache)+throttle)
 	}

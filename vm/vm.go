@@ -51,8 +51,8 @@ type Spec struct {
 
 	// Kernel, Initramfs and Image are shared and must be readable by all. Scratch must belong to UID.
 	Kernel, Initramfs, Image, Scratch string
-	// Tools, if set, is a second shared, read-only drive.
-	Tools string
+	// Tools and Program, if set, are further shared, read-only drives.
+	Tools, Program string
 	// Cache, if set, is a second writable drive, which must belong to UID.
 	Cache   string
 	Network Network

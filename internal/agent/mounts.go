@@ -94,6 +94,10 @@ func switchRoot(a guest.Prepare, d disks) (tools *os.File, err error) {
 	if err := mountAll("/", disks); err != nil {
 		return nil, err
 	}
+	placeProgram, err := mountProgram(d.program)
+	if err != nil {
+		return nil, err
+	}
 	err = errors.Join(os.Mkdir(workspaceMount.source, 0o755),
 		overlay("tools", toolsImage, toolMounts), writeNames("/tools/", a), overlay("job", "/image", jobMounts), mountEngineDirs("/job"))
 	if err != nil {
@@ -106,7 +110,7 @@ func switchRoot(a guest.Prepare, d disks) (tools *os.File, err error) {
 	return tools, errors.Join(
 		os.Chdir("/job"), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/"),
 		os.Symlink("/proc/self/fd", "/dev/fd"), os.Symlink("fd/0", "/dev/stdin"),
-		os.Symlink("fd/1", "/dev/stdout"), os.Symlink("fd/2", "/dev/stderr"),
+		os.Symlink("fd/1", "/dev/stdout"), os.Symlink("fd/2", "/dev/stderr"), placeProgram(),
 	)
 }
 
@@ -120,7 +124,7 @@ func completeImage() error {
 	)
 }
 
-type disks struct{ image, tools, scratch, cache string }
+type disks struct{ image, tools, program, scratch, cache string }
 
 // findDisks goes by what the disks are, because the two VMMs number them differently.
 func findDisks(a guest.Prepare) (d disks, err error) {
@@ -135,11 +139,13 @@ func findDisks(a guest.Prepare) (d disks, err error) {
 			}
 		} else if id, err := guest.DiskID(device); err == nil && id == a.Tools && d.tools == "" {
 			d.tools = device
+		} else if err == nil && id == a.Program && d.program == "" {
+			d.program = device
 		} else {
 			d.image = device
 		}
 	}
-	if d.image == "" || d.scratch == "" || (a.Tools != "" && d.tools == "") {
+	if d.image == "" || d.scratch == "" || (a.Tools != "" && d.tools == "") || (a.Program != "" && d.program == "") {
 		return d, fmt.Errorf("an image or the scratch disk is missing among %v", all)
 	}
 	return d, nil

@@ -54,6 +54,8 @@ type Prepare struct {
 	Gateway      netip.Addr   `json:"gateway"` // also the resolver
 	// Tools is the DiskID of the drive that has Firebreak's own git, where that is not the job's image.
 	Tools string `json:"tools,omitempty"`
+	// Program is the DiskID of the drive for ProgramDir, if there is one.
+	Program string `json:"program,omitempty"`
 }
 
 // Attach turns a VM that is prepared into a job's own.

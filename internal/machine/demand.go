@@ -8,10 +8,14 @@ const demandWindow = 32
 // demand is the plans of the latest jobs, the oldest first.
 type demand []plan
 
-// note adds a job. Earlier ones of its shape count for what that shape stands for now, so a new image takes the place of the old at once.
+// note adds a job. Earlier ones of its shape count for what that shape stands for now, so a new image or program takes the place of the old at once.
 func (d *demand) note(p plan) {
 	for i := range *d {
-		if (*d)[i].Shape == p.Shape {
+		earlier := (*d)[i].Shape
+		if earlier.Program != "" && p.Program != "" {
+			earlier.Program = p.Program
+		}
+		if earlier == p.Shape {
 			(*d)[i] = p
 		}
 	}

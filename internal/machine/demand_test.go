@@ -8,6 +8,18 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/snapshot"
 )
 
+func TestANewProgramTakesThePlacesOfTheOld(t *testing.T) {
+	var d demand
+	for _, program := range []string{"", "", "old", "old", "old", "new"} {
+		d.note(plan{Shape: Shape{Image: "a", Program: program}, key: snapshot.Key("[" + program + "]")})
+	}
+	var got string
+	for _, p := range d.share(3) {
+		got += string(p.key)
+	}
+	must.Equal(t, "places", got, "[new][][new]")
+}
+
 func TestPlacesFollowTheLatestJobs(t *testing.T) {
 	// A letter is a job's shape, and a capital one is that shape after its image has changed.
 	for _, c := range []struct {

@@ -47,9 +47,10 @@ type Machine struct {
 	Info event.Machine
 
 	host *Host
-	// env is the image's. toolsID is set where the VM has the default image as a second drive.
-	env     []string
-	toolsID string
+	// env is the image's. toolsID is set where the VM has the default image as a second drive, and programID where it has a program's.
+	env                []string
+	toolsID, programID string
+
 	scratch rootfs.Scratch
 	network *netns.Namespace
 	vm      *vm.VM
@@ -118,7 +119,7 @@ func (h *Host) launch(ctx context.Context, p plan, from *snapshot.Snapshot, into
 
 	id, dir := h.newFolder()
 	shape, image := p.Shape, p.image
-	m := &Machine{host: h, env: image.Env, toolsID: p.toolsID, from: from, started: func() {}, Info: event.Machine{
+	m := &Machine{host: h, env: image.Env, toolsID: p.toolsID, programID: p.programID, from: from, started: func() {}, Info: event.Machine{
 		ID: id, Backend: string(h.Backend.Name), Version: h.Backend.Version, Emulated: h.Backend.Emulated, Start: event.StartCold,
 		Kernel: image.Kernel.Digest, Image: image.Root.Digest, CPUs: shape.CPUs, MemoryMiB: int64(shape.Memory / units.MiB),
 		Agent: p.agentDigest, Modules: image.Modules.Digest, Tools: p.toolsDigest,
@@ -126,7 +127,8 @@ func (h *Host) launch(ctx context.Context, p plan, from *snapshot.Snapshot, into
 	store, limits := Images(h.Config), h.Config.Limits
 	spec := vm.Spec{
 		ID: id, Dir: dir, CPUs: shape.CPUs, Memory: int64(shape.Memory),
-		Kernel: store.Path(image.Kernel), Initramfs: p.initramfs, Image: store.Path(image.Root), Tools: p.tools, Scratch: h.ScratchPath(id), Into: into,
+		Kernel: store.Path(image.Kernel), Initramfs: p.initramfs, Image: store.Path(image.Root), Tools: p.tools, Program: p.Program,
+		Scratch: h.ScratchPath(id), Into: into,
 		DiskBytes: int64(limits.DiskRate), DiskOps: int64(limits.DiskOps), NetworkBytes: int64(limits.NetworkRate), Console: int64(limits.Console),
 	}
 	if from != nil {
@@ -206,7 +208,7 @@ func (m *Machine) bootGuest(ctx context.Context) error {
 	if err := m.Connect(ctx); err != nil {
 		return err
 	}
-	prepare := guest.Prepare{ScratchLabel: rootfs.ScratchLabel, Tools: m.toolsID}
+	prepare := guest.Prepare{ScratchLabel: rootfs.ScratchLabel, Tools: m.toolsID, Program: m.programID}
 	prepare.Address, prepare.Gateway = netns.Addresses()
 	return m.send(ctx, guest.Request{Prepare: &prepare}, nil)
 }

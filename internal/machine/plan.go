@@ -31,6 +31,7 @@ type plan struct {
 	initramfs, agentDigest string
 	// These are set where the VM has the default image as a second drive.
 	tools, toolsID, toolsDigest string
+	programID                   string
 	// key is the same for two plans only if a VM of one can serve for the other.
 	key snapshot.Key
 }
@@ -46,12 +47,25 @@ func (h *Host) plan(ctx context.Context, shape Shape) (p plan, err error) {
 	if err = h.addTools(ctx, &p); err != nil {
 		return p, err
 	}
+	if p.Program != "" {
+		if p.programID, err = guest.DiskID(p.Program); err != nil {
+			return p, fmt.Errorf("read the program's drive: %w", err)
+		}
+	}
+	p.key = h.key(p)
+	return p, nil
+}
+
+func (h *Host) key(p plan) snapshot.Key {
 	// Stored files are named by their content, and the initramfs has the agent.
 	l := h.Config.Limits
-	p.key = snapshot.Key(fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendln(nil,
+	parts := fmt.Appendln(nil,
 		h.fingerprint, p.image.Kernel.Digest, p.image.Root.Digest, filepath.Base(p.initramfs), filepath.Base(p.tools),
-		p.CPUs, int64(p.Memory), int64(p.Disk), int64(p.Cache), int64(l.DiskRate), l.DiskOps, int64(l.NetworkRate)))))
-	return p, nil
+		p.CPUs, int64(p.Memory), int64(p.Disk), int64(p.Cache), int64(l.DiskRate), l.DiskOps, int64(l.NetworkRate))
+	if p.Program != "" {
+		parts = fmt.Appendln(parts, filepath.Base(p.Program), p.programID)
+	}
+	return snapshot.Key(fmt.Sprintf("%.16x", sha256.Sum256(parts)))
 }
 
 // addTools adds the drive that lends git to an image, which may have none. The default image needs no second drive.

@@ -26,6 +26,8 @@ type Layer struct {
 	// digest is of the layer as stored, and empty in Docker's older archives. content is of the plain archive.
 	digest, content v1.Hash
 	open            func(context.Context) (io.ReadCloser, error)
+	// verified says that it is in a spool and has been checked as a whole, so that content is not needed.
+	verified bool
 }
 
 // Spool is a file for what cannot be read twice.
@@ -73,7 +75,10 @@ func (l Layer) Read(ctx context.Context, budget *Budget, fn func(io.Reader) erro
 		return err
 	}
 	defer plain.Close()
-	r := verifying(&metered{ctx, plain, budget}, l.content, Unusable("a layer does not match its digest, %s", l.content))
+	var r io.Reader = &metered{ctx, plain, budget}
+	if !l.verified {
+		r = verifying(r, l.content, Unusable("a layer does not match its digest, %s", l.content))
+	}
 	if err := fn(r); err != nil {
 		return err
 	}
