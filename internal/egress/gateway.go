@@ -32,7 +32,6 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/policy"
 	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/text"
-	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
 // Inside is the job's side: the sockets in its namespace.
@@ -63,6 +62,7 @@ type Config struct {
 	Credentials credential.Set
 	// Trial has those of Policy under which a host is inspected once a registry has linked to it.
 	Trial policy.Policy
+	Hold  Hold
 	// Authority is needed if Inspects says so.
 	Authority *Authority
 	Pins      policy.Pins
@@ -80,13 +80,14 @@ type Gateway struct {
 	Config
 	names    *names
 	up, down *rate.Limiter
-	uploads  uploads
 	pipes    pipes
 	presets  *preset.Set
 	masker   mask.Masker
 	// inspected has the names of request rules and presets, and ruled those of plain rules too.
 	inspected, ruled policy.Policy
 	inFlight         *semaphore.Weighted
+
+	uploads, serviceUploads, heldUploads *uploads
 
 	// online ends at Cut, and running at Close.
 	online, running context.Context
@@ -100,13 +101,15 @@ type Gateway struct {
 	open, http2, pending, sockets atomic.Int64
 	lastID, events                atomic.Int64
 	limitsReported                sync.Map
+	// unsettled counts the connections, other than to the service, that have not had their last event.
+	unsettled atomic.Int64
 }
 
 // Start serves the job's sockets until Close.
 func Start(c Config) *Gateway {
 	c.helloTimeout = cmp.Or(c.helloTimeout, 30*time.Second)
 	g := &Gateway{Config: c, names: newNames(c.Pool, c.Limits.Names), presets: preset.NewSet(c.Registries), inFlight: semaphore.NewWeighted(maxInFlight)}
-	g.uploads = uploads{job: c.Limits.Upload, perHost: c.Limits.UploadPerHost, sent: map[policy.Host]units.Size{}}
+	g.uploads, g.serviceUploads, g.heldUploads = newUploads(c.Limits), newUploads(c.Limits), newUploads(c.Limits)
 	g.inspected = slices.Concat(preset.Hosts(c.Registries), c.Requests.Hosts())
 	g.ruled = slices.Concat(g.inspected, c.Policy)
 	g.masker = c.Credentials.Masker(proxyToken(c.Outside.Proxy))

@@ -47,6 +47,10 @@ func (g *Gateway) proxy(guest net.Conn) {
 	g.relays.RLock()
 	defer g.relays.RUnlock()
 	c, host, reach := g.judge(guest)
+	if !reach.service {
+		g.unsettled.Add(1)
+		defer g.unsettled.Add(-1)
+	}
 	client := newClient(guest, host, c.Port, c.Inspected, g.helloTimeout)
 	if c.Verdict == event.Allowed {
 		defer context.AfterFunc(g.online, func() { reset(guest) })()

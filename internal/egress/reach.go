@@ -16,16 +16,22 @@ type reach struct {
 	requests  policy.Requests
 	// link says that no rule covers the name, so there is nothing but what the presets admit.
 	link bool
+	// service says that Hold.Service allows it.
+	service bool
 }
 
 // reachOf decides on a name and port. Where a plain rule and an inspected one overlap, the plain one counts for nothing.
 func (g *Gateway) reachOf(host policy.Host, port uint16) reach {
 	narrow, plain := g.inspected.Connect(host, port), g.Policy.Connect(host, port)
-	switch {
+	switch service := g.Hold.Service.Connect(host, port); {
 	case g.online.Err() != nil:
 		return reach{Decision: policy.Decision{Reason: event.ReasonNetworkOff}}
-	case g.uploads.spent(host):
+	case g.uploadsOf(host).spent(host):
 		return reach{Decision: policy.Decision{Reason: event.ReasonUpload}}
+	case service.Allowed():
+		return reach{Decision: service, service: true, inspected: g.forwards(host, port), requests: policy.Requests{{Host: service.Rule}}}
+	case g.Hold.holds():
+		return reach{Decision: policy.Decision{Reason: event.ReasonHeld}}
 	case narrow.Allowed():
 		return reach{Decision: narrow, inspected: true, requests: g.Requests.For(host, port)}
 	case plain.Allowed():
@@ -34,8 +40,8 @@ func (g *Gateway) reachOf(host policy.Host, port uint16) reach {
 		return reach{Decision: plain, inspected: inspected, requests: policy.Requests{{Host: plain.Rule}}}
 	case port != 0 && g.presets.Linked(host, port):
 		return reach{Decision: policy.Decision{Reason: event.ReasonRule}, inspected: true, link: true}
-	case narrow.Reason == event.ReasonPort:
-		return reach{Decision: narrow}
+	case narrow.Reason == event.ReasonPort || service.Reason == event.ReasonPort:
+		return reach{Decision: policy.Decision{Reason: event.ReasonPort}}
 	default:
 		return reach{Decision: plain}
 	}
@@ -43,9 +49,13 @@ func (g *Gateway) reachOf(host policy.Host, port uint16) reach {
 
 // mayLookUp decides whether a name gets an address.
 func (g *Gateway) mayLookUp(host policy.Host) policy.Decision {
-	switch d := g.ruled.Lookup(host); {
+	switch d, service := g.ruled.Lookup(host), g.Hold.Service.Lookup(host); {
 	case g.online.Err() != nil:
 		return policy.Decision{Reason: event.ReasonNetworkOff}
+	case service.Allowed():
+		return service
+	case g.Hold.holds():
+		return policy.Decision{Reason: event.ReasonHeld}
 	case !d.Allowed() && g.presets.Linked(host, 0):
 		return policy.Decision{Reason: event.ReasonRule}
 	default:

@@ -23,6 +23,10 @@ type uploads struct {
 	sent         map[policy.Host]units.Size
 }
 
+func newUploads(l Limits) *uploads {
+	return &uploads{job: l.Upload, perHost: l.UploadPerHost, sent: map[policy.Host]units.Size{}}
+}
+
 // take returns how many of n bytes may go to host, and the cap that stops the rest.
 func (u *uploads) take(host policy.Host, n int) (allowed int, stop Cap) {
 	u.mu.Lock()
@@ -50,12 +54,12 @@ func (u *uploads) spent(host policy.Host) bool {
 
 // spend returns how many of n bytes may go to host, and a refusal if that is not all.
 func (g *Gateway) spend(host policy.Host, n int) (int, error) {
-	allowed, stop := g.uploads.take(host, n)
+	allowed, stop := g.uploadsOf(host).take(host, n)
 	if allowed == n {
 		return n, nil
 	}
 	whom := "to " + host.String()
-	if stop == g.uploads.job {
+	if stop == g.Limits.Upload {
 		whom = "in all"
 	}
 	g.reportLimit(stop.Setting, fmt.Sprintf("the job sent %s %s, and the rest was refused", stop.Bytes, whom))

@@ -18,6 +18,7 @@ const (
 	ReasonNoRule         Reason = "no_rule"
 	ReasonPort           Reason = "port_not_allowed"
 	ReasonNetworkOff     Reason = "network_off"
+	ReasonHeld           Reason = "not_admitted"
 	ReasonBadName        Reason = "invalid_name"
 	ReasonLiteral        Reason = "ip_literal"
 	ReasonNoName         Reason = "missing_name"
@@ -46,6 +47,7 @@ var explanations = map[Reason]string{
 	ReasonNoRule:         "no rule allows this host",
 	ReasonPort:           "no rule allows this port",
 	ReasonNetworkOff:     "the network was turned off for this step",
+	ReasonHeld:           "until its job is admitted, a runner reaches only GitHub",
 	ReasonBadName:        "not a valid host name",
 	ReasonLiteral:        "connections go by name, not by address",
 	ReasonNoName:         "the client sent no TLS server name or Host header",

@@ -24,6 +24,7 @@ type Access struct {
 	// Registries are what its presets came to, and Mirrors those of them that its image does not know.
 	Registries, Mirrors []preset.Registry
 	Credentials         credential.Set
+	Hold                egress.Hold
 }
 
 // Attach makes the VM a job's own. The policy is fixed here, before any of the job's code runs.
@@ -61,7 +62,7 @@ func (m *Machine) startGateway(access Access, sink event.Sink) (authorities stri
 	gateway := egress.Config{
 		Inside:  egress.Inside{Proxy: n.Proxy, DNSStream: n.DNSStream, DNSPackets: n.DNSPackets, Destination: n.Destination, Drops: n},
 		Outside: m.host.outside, Pins: c.Egress.Resolve, Grants: c.Egress.Private, Pool: c.Egress.Pool, Sink: sink,
-		Policy: access.Egress, Trial: access.Trial, Requests: access.Requests, Registries: access.Registries, Credentials: access.Credentials,
+		Policy: access.Egress, Trial: access.Trial, Hold: access.Hold, Requests: access.Requests, Registries: access.Registries, Credentials: access.Credentials,
 		Limits: egress.Limits{
 			Connections: c.Limits.Connections, Names: c.Limits.Names, Events: c.Limits.NetworkEvents, Rate: int64(c.Limits.NetworkRate),
 			Upload: lowerCap("upload", access.Upload, c.Limits.Upload), UploadPerHost: lowerCap("upload_per_host", access.UploadPerHost, c.Limits.UploadPerHost),

@@ -246,6 +246,9 @@ func (m *Machine) Connect(ctx context.Context) error {
 // CutNetwork ends all traffic for the rest of the VM's life.
 func (m *Machine) CutNetwork() { m.gateway.Cut() }
 
+// SettleNetwork waits until what the guest has tried so far is on the record, or ctx ends.
+func (m *Machine) SettleNetwork(ctx context.Context) { m.gateway.Settle(ctx) }
+
 // Kill ends the VM at once, from any goroutine. Destroy must still follow.
 func (m *Machine) Kill() {
 	m.meter.end()
