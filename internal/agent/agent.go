@@ -88,7 +88,7 @@ func (a *agent) handle(request guest.Request, upload io.Reader, stdout, stderr i
 		result = resultOf(a.shell(*request.Run, guest.Inputs(upload), stdout, stderr))
 	case request.Run != nil:
 		defer a.reportPrograms(*request.Run, report)()
-		result = resultOf(a.run(*request.Run, stopSignal(request, upload), stdout, stderr))
+		result = resultOf(a.step(request, upload, stdout, stderr))
 	case request.Collect != nil:
 		result = collect(guest.Workspace, request.Collect.Patterns, stopSignal(request, upload), stdout)
 	case request.OpenCache != nil:

@@ -16,7 +16,7 @@ func (a *agent) rehearse(o guest.Objects, pack io.Reader) error {
 	a.prepareWatch()
 	err := a.checkOut(o, pack)
 	if err == nil && a.disks.tools == "" {
-		_, err = a.run(guest.Run{Script: "echo rehearsal"}, nil, io.Discard, io.Discard)
+		_, err = a.step(guest.Request{Run: &guest.Run{Script: "echo rehearsal"}}, nil, io.Discard, io.Discard)
 	} else {
 		a.readShell()
 	}

@@ -34,24 +34,33 @@ func (a *agent) shell(run guest.Run, inputs iter.Seq[guest.Input], stdout, stder
 	if run.Window != nil {
 		return a.shellOnTerminal(run, inputs, stdout, stderr)
 	}
-	stdin, feed, err := os.Pipe()
+	stdin, err := inputPipe(inputs)
 	if err != nil {
 		return 0, err
 	}
-	defer feed.Close()
 	child, err := a.start(run, a.withOutput(stdin), syscall.SysProcAttr{})
 	if _ = stdin.Close(); err != nil {
 		return 0, err
 	}
 	defer a.forwardOutput(stdout, stderr)()
+	return child.wait(), nil
+}
+
+// inputPipe returns a pipe that has the Data of inputs. Any user may reopen it.
+func inputPipe(inputs iter.Seq[guest.Input]) (*os.File, error) {
+	stdin, feed, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
 	go func() {
+		defer feed.Close()
 		for input := range inputs {
 			if _, _ = feed.Write(input.Data); input.End {
 				_ = feed.Close()
 			}
 		}
 	}()
-	return child.wait(), nil
+	return stdin, stdin.Chmod(0o666)
 }
 
 // shellOnTerminal sends the terminal's output on stdout, and that of what the steps left running on stderr.

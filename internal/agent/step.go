@@ -23,8 +23,25 @@ const (
 	termTime = 3 * time.Second
 )
 
+// step gives a step its input, and runs it.
+func (a *agent) step(request guest.Request, upload io.Reader, stdout, stderr io.Writer) (exitCode int, err error) {
+	var stdin *os.File
+	var stop <-chan struct{}
+	if request.Run.Stdin {
+		stdin, err = inputPipe(guest.Inputs(upload))
+	} else {
+		stop = stopSignal(request, upload)
+		stdin, err = os.Open(os.DevNull)
+	}
+	if err != nil {
+		return 0, err
+	}
+	defer stdin.Close()
+	return a.run(*request.Run, stdin, stop, stdout, stderr)
+}
+
 // run runs a step and waits for it, but not for what it leaves running. Closing stop ends all of that.
-func (a *agent) run(run guest.Run, stop <-chan struct{}, stdout, stderr io.Writer) (exitCode int, err error) {
+func (a *agent) run(run guest.Run, stdin *os.File, stop <-chan struct{}, stdout, stderr io.Writer) (exitCode int, err error) {
 	a.steps++
 	if info, err := os.Stat(dirOf(run)); err != nil || !info.IsDir() {
 		return 0, blame(guest.BlameStep, `there is no folder %s; correct the step's "dir", or make the folder in an earlier step`, dirOf(run))
@@ -35,11 +52,6 @@ func (a *agent) run(run guest.Run, stop <-chan struct{}, stdout, stderr io.Write
 			return exitNotFound, err
 		}
 	}
-	null, err := os.Open(os.DevNull)
-	if err != nil {
-		return 0, err
-	}
-	defer null.Close()
 	var sys syscall.SysProcAttr
 	// Only a cgroup holds on to what detaches itself. Other steps stay in the root one, where container tools expect to be.
 	group := fmt.Sprintf("/sys/fs/cgroup/step-%d", a.steps)
@@ -51,7 +63,7 @@ func (a *agent) run(run guest.Run, stop <-chan struct{}, stdout, stderr io.Write
 	}
 
 	// From here on a failure is the job's: it names a user or a program that the image lacks.
-	child, err := a.start(run, a.withOutput(null), sys)
+	child, err := a.start(run, a.withOutput(stdin), sys)
 	if err != nil {
 		if exitCode = exitCannotRun; errors.Is(err, fs.ErrNotExist) {
 			exitCode = exitNotFound

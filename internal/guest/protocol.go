@@ -115,6 +115,8 @@ type Run struct {
 	// Shell runs a shell that reads the Data of Inputs, in place of Script. With a Window it gets a terminal.
 	Shell  bool    `json:"shell,omitempty"`
 	Window *Window `json:"window,omitempty"`
+	// Stdin gives the program the Data of Inputs to read. It then cannot be stopped.
+	Stdin bool `json:"stdin,omitempty"`
 	// Programs asks to be told of those that start, up to so many in the life of the VM.
 	Programs uint32 `json:"programs,omitempty"`
 }
