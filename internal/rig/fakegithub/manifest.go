@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"os"
@@ -41,7 +42,7 @@ type registration struct {
 
 // eventNeeds is the permission without which an App cannot subscribe to each event.
 var eventNeeds = map[string]string{
-	"check_run": "checks", "check_suite": "checks", "merge_group": "merge_queues", "pull_request": "pull_requests", "push": "contents",
+	"check_run": "checks", "check_suite": "checks", "merge_group": "merge_queues", "pull_request": "pull_requests", "push": "contents", "workflow_job": "actions",
 }
 
 // Manifests returns every manifest that has been accepted. Each gives the one App that the server knows.
@@ -108,7 +109,7 @@ func (s *Server) convertManifest(r *http.Request, _ []byte) (int, json.RawMessag
 	}
 	s.registrations[i].code = ""
 	m := s.registrations[i].Manifest
-	s.oauth.callbacks = m.Callbacks
+	s.oauth.callbacks, s.permissions, s.events = m.Callbacks, maps.Clone(m.Permissions), slices.Clone(m.Events)
 	key, err := os.ReadFile(s.KeyFile())
 	owner := fmt.Sprintf(`{"id":1,"node_id":"U","login":%s,"type":"User","site_admin":false,"gravatar_id":""`, encode(m.Owner))
 	for _, link := range []string{"", "avatar_", "events_", "followers_", "following_", "gists_", "html_", "organizations_", "received_events_", "repos_", "starred_", "subscriptions_"} {

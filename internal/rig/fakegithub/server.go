@@ -10,6 +10,7 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/rsa"
+	"crypto/sha256"
 	"crypto/x509"
 	"encoding/json"
 	"encoding/pem"
@@ -57,7 +58,9 @@ type Server struct {
 	dir    string
 	key    *rsa.PrivateKey
 	server *httptest.Server
-	spec   *spec
+	// storage is where logs and downloads are: another host, which must never see a token.
+	storage *httptest.Server
+	spec    *spec
 	// sending counts the redeliveries and the late requests that are under way.
 	sending sync.WaitGroup
 
@@ -75,6 +78,10 @@ type Server struct {
 
 	registrations []registration
 	oauth         oauth
+	permissions   map[string]string
+	events        []string
+	spent         int
+	actions       actions
 }
 
 var sharedKey = sync.OnceValues(func() (*rsa.PrivateKey, error) { return rsa.GenerateKey(rand.Reader, 2048) })
@@ -83,6 +90,7 @@ var sharedKey = sync.OnceValues(func() (*rsa.PrivateKey, error) { return rsa.Gen
 // FIREBREAK_OPENAPI names GitHub's API description, all API traffic is checked against that.
 func Start(dir string) (*Server, error) {
 	s := &Server{dir: dir, clock: time.Now().UTC().Truncate(time.Second), repos: map[string]*Repository{}, tokens: map[string]grant{}, oauth: newOAuth()}
+	s.permissions, s.events, s.actions = maps.Clone(installed), slices.Clone(subscribed), newActions()
 	var err error
 	if s.key, err = sharedKey(); err != nil {
 		return nil, err
@@ -123,6 +131,7 @@ func Start(dir string) (*Server, error) {
 	} {
 		api.Handle(pattern, s.api(handle))
 	}
+	s.routeActions(api)
 	api.HandleFunc("GET /app/hook/deliveries", s.listDeliveries)
 	api.HandleFunc("/", s.unknown)
 	mux.HandleFunc("/", s.unknown)
@@ -134,12 +143,14 @@ func Start(dir string) (*Server, error) {
 		}
 	}))
 	s.URL = s.server.URL
+	s.storage = httptest.NewServer(s.withFaults(s.serveStorage))
 	return s, nil
 }
 
 // Close stops the server.
 func (s *Server) Close() {
 	s.server.Close()
+	s.storage.Close()
 	s.sending.Wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -176,6 +187,13 @@ func (s *Server) Requests() []string { return snapshot(s, &s.requests) }
 
 // Violations returns what clients have got wrong.
 func (s *Server) Violations() []string { return snapshot(s, &s.violations) }
+
+// Spent counts the API's answers that cost rate limit, which is all but "not modified".
+func (s *Server) Spent() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.spent
+}
 
 func snapshot(s *Server, list *[]string) []string {
 	s.mu.Lock()
@@ -239,7 +257,15 @@ func (s *Server) api(handle apiHandler) http.HandlerFunc {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		status, reply, err := handle(r, body)
-		if err == nil {
+		if err == nil && r.Method == http.MethodGet && status == http.StatusOK {
+			// As GitHub's, it changes with the token.
+			etag := fmt.Sprintf(`W/"%x"`, sha256.Sum256(append([]byte(bearer(r)), reply...)))
+			if w.Header().Set("ETag", etag); r.Header.Get("If-None-Match") == etag {
+				w.WriteHeader(http.StatusNotModified)
+				return
+			}
+		}
+		if s.spent++; err == nil {
 			r.Body = io.NopCloser(bytes.NewReader(body))
 			err = s.spec.validate(r, status, reply)
 		}

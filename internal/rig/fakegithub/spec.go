@@ -69,6 +69,12 @@ func (s *spec) route(pattern string) (*routers.Route, error) {
 	if err != nil {
 		return nil, err
 	}
+	if run := doc.Components.Schemas["workflow-run"]; run != nil {
+		// The description forgets that a fork can be deleted.
+		head := *run.Value.Properties["head_repository"].Value
+		head.Nullable = true
+		run.Value.Properties["head_repository"] = head.NewRef()
+	}
 	item := doc.Paths.Value(path)
 	route := &routers.Route{Spec: doc, Path: path, PathItem: item, Method: method, Operation: item.GetOperation(method)}
 	s.routes.Store(pattern, route)
