@@ -72,12 +72,16 @@ type Image struct {
 
 // Origin says where an image came from. A built-in image has none.
 type Origin struct {
-	// Source is a registry's reference, or an archive's file name.
+	// Source is a registry's reference, or the file name of an archive or a recipe.
 	Source string `json:"source"`
 	// Digest is what the registry knows the image by.
 	Digest string `json:"digest,omitempty"`
 	// Config is the digest of the image's configuration, which Docker calls its ID.
 	Config string `json:"config"`
+	// Recipe is the digest of the recipe that made the image, if one did. Base and BaseRoot are the name and the root that it started from.
+	Recipe   string `json:"recipe,omitempty"`
+	Base     string `json:"base,omitempty"`
+	BaseRoot string `json:"base_root,omitempty"`
 	// Checked is when the registry was last asked for the name. An image that the operator imported has none, and stays as it is.
 	Checked time.Time `json:"checked,omitzero"`
 }

@@ -38,6 +38,7 @@ type agent struct {
 	imageEnv map[string]string
 	tools    *os.File // the root in which Firebreak's own git runs
 	disks    disks
+	traces   traces
 	cache    *cacheDrive   // nil unless one is mounted
 	programs *programWatch // nil until a rehearsal, or a step that asks for one
 }
@@ -91,6 +92,10 @@ func (a *agent) handle(request guest.Request, upload io.Reader, stdout, stderr i
 		result = resultOf(a.step(request, upload, stdout, stderr))
 	case request.Collect != nil:
 		result = collect(guest.Workspace, request.Collect.Patterns, stopSignal(request, upload), stdout)
+	case request.MarkRoot:
+		result = resultOf(0, a.markRoot())
+	case request.ExportRoot != nil:
+		result = resultOf(0, a.exportRoot(*request.ExportRoot, stdout, stderr))
 	case request.OpenCache != nil:
 		result = cacheResult(a.openCache(*request.OpenCache))
 	case request.CloseCache != nil:

@@ -71,15 +71,19 @@ func imageImportCommand(configFile *configFlag) *cobra.Command {
 			return fmt.Errorf("import %s: %w", args[0], err)
 		}
 		readAddresses(cmd.Context(), c, image)
-		if !c.Images.Allows(image.Name) {
-			say("to let the daemon's jobs use it, add %q to images.allow", image.Name)
-		}
+		remindToAllow(c, image)
 		if *asJSON {
 			return writeJSON(os.Stdout, withAddresses(c, image)[0])
 		}
 		return printImages(withAddresses(c, image))
 	}
 	return cmd
+}
+
+func remindToAllow(c *config.Config, image images.Image) {
+	if !c.Images.Allows(image.Name) {
+		say("to let the daemon's jobs use it, add %q to images.allow", image.Name)
+	}
 }
 
 var archiveName = regexp.MustCompile(`^[./~]|/$|^[^:]*\.(tar|tgz|gz|zst|bz2|xz|oci)$`)
@@ -205,6 +209,8 @@ func printImages(list []listedImage) error {
 			source = "pulled for a job"
 		} else if images.BuiltIn(i.Name) {
 			source = "built here"
+		} else if o := i.Origin; o.Recipe != "" {
+			source = text.Line(fmt.Sprintf("built on %s from %s (%.19s)", o.Base, o.Source, o.Recipe))
 		}
 		fmt.Fprintf(table, "%s\t%.19s\t%s\t%s\t%s\t%s\n", i.Name, i.Root.Digest, units.Size(i.Root.Size), cmp.Or(i.KernelVersion, "-"), localTime(i.Built), source)
 	}

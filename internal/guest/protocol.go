@@ -43,6 +43,9 @@ type Request struct {
 	Collect    *Collect    `json:"collect,omitempty"`
 	OpenCache  *OpenCache  `json:"open_cache,omitempty"`
 	CloseCache *CloseCache `json:"close_cache,omitempty"`
+	// MarkRoot comes right after Attach, in a VM whose root is to become an image.
+	MarkRoot   bool        `json:"mark_root,omitempty"`
+	ExportRoot *ExportRoot `json:"export_root,omitempty"`
 	// Steered says that Inputs follow.
 	Steered bool `json:"steered,omitempty"`
 }

@@ -225,6 +225,9 @@ func parseUser(s string) (string, error) {
 	return s, nil
 }
 
+// ReadEnv reads an "env" key that stands outside a job file.
+func ReadEnv(v yamlfile.Value) map[string]string { return readEnv(v, &matrix{}) }
+
 func readEnv(v yamlfile.Value, m *matrix) map[string]string {
 	var env map[string]string
 	for _, e := range v.Entries() {
