@@ -56,7 +56,7 @@ func (a *agent) exportRoot(export guest.ExportRoot, stdout, stderr io.Writer) er
 			return err
 		}
 		if rebundled {
-			if code, err := a.run(guest.Run{Script: rebundle, Dir: "/"}, nil, nil, io.Discard, stderr); err != nil || code != 0 {
+			if code, err := a.step(guest.Request{Run: &guest.Run{Script: rebundle, Dir: "/"}}, nil, io.Discard, stderr); err != nil || code != 0 {
 				return errors.Join(fmt.Errorf("the system's roots could not be made anew without the build's authority (status %d)", code), err)
 			}
 		}
