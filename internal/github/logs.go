@@ -20,7 +20,7 @@ func (a *App) JobLog(ctx context.Context, r Repository, id int64) (io.ReadCloser
 	if err != nil {
 		return nil, err
 	}
-	log, err := a.openStored(ctx, address)
+	log, err := a.openStored(ctx, address, "")
 	if err != nil {
 		return nil, fmt.Errorf("fetch the log of job %d from %s: %w", id, address.Host, err)
 	}
@@ -57,8 +57,8 @@ func (a *App) logAddress(ctx context.Context, r Repository, id int64) (*url.URL,
 	return nil, fmt.Errorf("GitHub answered %d, and not where the log of job %d is", resp.StatusCode, id)
 }
 
-// openStored fetches a signed address, which is a credential and so is in no error.
-func (a *App) openStored(ctx context.Context, address *url.URL) (_ io.ReadCloser, err error) {
+// openStored fetches a signed address, which is a credential and so is in no error. A token goes to its host alone.
+func (a *App) openStored(ctx context.Context, address *url.URL, token string) (_ io.ReadCloser, err error) {
 	if err := checkScheme(a.api, address); err != nil {
 		return nil, err
 	}
@@ -73,7 +73,13 @@ func (a *App) openStored(ctx context.Context, address *url.URL) (_ io.ReadCloser
 		return nil, errors.New("its address is malformed")
 	}
 	request.Header.Set("User-Agent", "firebreak")
+	if token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
 	client := http.Client{Transport: a.storage, CheckRedirect: func(next *http.Request, via []*http.Request) error {
+		if next.URL.Host != address.Host { // net/http would pass it on to subdomains and other ports
+			next.Header.Del("Authorization")
+		}
 		if next.Header.Del("Referer"); len(via) > maxRedirects {
 			return errors.New("too many redirects")
 		}

@@ -73,8 +73,7 @@ func (s shelf) add(ctx context.Context, archive io.Reader, version, checksum str
 
 func checkListener(head []byte) error {
 	const machineOffset = 18
-	host := platforms[runtime.GOARCH]
-	fix := "; use actions-runner-" + host.name + "-VERSION.tar.gz as GitHub releases it"
+	fix := "; use " + archiveName("VERSION") + " as GitHub releases it"
 	switch {
 	case len(head) == 0:
 		return errors.New("the archive has no executable " + listener + fix)
@@ -82,10 +81,14 @@ func checkListener(head []byte) error {
 		return nil
 	case !bytes.HasPrefix(head, []byte(elf.ELFMAG)) || len(head) < machineOffset+2:
 		return errors.New("the archive's " + listener + " is not a program for Linux" + fix)
-	case elf.Machine(binary.LittleEndian.Uint16(head[machineOffset:])) != host.machine:
+	case elf.Machine(binary.LittleEndian.Uint16(head[machineOffset:])) != platforms[runtime.GOARCH].machine:
 		return errors.New("the archive's " + listener + " is for another architecture" + fix)
 	}
 	return nil
+}
+
+func archiveName(version string) string {
+	return "actions-runner-" + platforms[runtime.GOARCH].name + "-" + version + ".tar.gz"
 }
 
 // VersionInName returns the version in the name of a release's file, or "".

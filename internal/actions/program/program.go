@@ -46,7 +46,7 @@ func (p Program) Warning(now time.Time, warnBefore time.Duration) string {
 		warning += ", and " + p.Newer + " is out"
 	}
 	if p.Problem != "" {
-		return warning + "; the last update failed: " + p.Problem
+		return warning + "; the last check for a newer one failed: " + p.Problem
 	}
 	return warning + "; " + howToUpdate
 }

@@ -94,6 +94,11 @@ func (s shelf) program(st state) Program {
 	return p
 }
 
+// expired goes by GitHub's own date alone.
+func (st *state) expired(now time.Time) bool {
+	return !st.Deprecated.IsZero() && !now.Before(st.Deprecated)
+}
+
 // see notes a release, unless it is known already or no newer than the stored one.
 func (st *state) see(version string, now time.Time) {
 	if _, known := st.Newer[version]; known || !isNewer(version, st.Version) {
