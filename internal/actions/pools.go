@@ -2,12 +2,18 @@ package actions
 
 import (
 	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/github"
 	"github.com/firebreak-ci/firebreak/internal/store"
+	"github.com/firebreak-ci/firebreak/internal/text"
 )
 
 // GitHub is what pools need of a *github.App.
@@ -45,14 +51,148 @@ type Options struct {
 	Log      *logrus.Entry
 }
 
-// Pools keeps the runners of every pool.
-type Pools struct{ o Options }
+// Pools keeps the runners of every pool. Each runner, pool and scope has goroutines of its own, so a slow call holds up no other.
+type Pools struct {
+	o      Options
+	pools  []*pool
+	scopes map[string]*scope
+	// prefix begins the name of every runner of this daemon's, and of no other.
+	prefix  string
+	changed bell
+	tasks   sync.WaitGroup
+
+	// mu guards all that changes, in pools, scopes and lives too. It is never held across a call to one of Options.
+	mu     sync.Mutex
+	demand demand
+	// lives has the runners by name, from before they are registered until their records are about to be closed.
+	lives map[string]*life
+}
 
 // New does no I/O.
-func New(o Options) *Pools { return &Pools{o} }
+func New(o Options) *Pools {
+	p := &Pools{o: o, scopes: map[string]*scope{}, changed: newBell(), demand: newDemand(), lives: map[string]*life{}}
+	for _, c := range o.Config.Actions.Pools {
+		if p.scopes[c.Scope()] == nil {
+			p.scopes[c.Scope()] = newScope(c.Scope())
+		}
+		p.pools = append(p.pools, &pool{Pool: c, scope: p.scopes[c.Scope()], log: o.Log.WithField("pool", c.Name), recheck: newBell()})
+	}
+	return p
+}
 
 // Notice takes what a delivery says of a job. It never blocks, and may come before Run.
-func (p *Pools) Notice(github.WorkflowJob) {}
+func (p *Pools) Notice(job github.WorkflowJob) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.learn(job, delivered)
+}
 
 // Run returns when ctx has ended and every runner is gone.
-func (p *Pools) Run(ctx context.Context) { <-ctx.Done() }
+func (p *Pools) Run(ctx context.Context) {
+	claimed, ok := p.claimScopes(ctx)
+	if !ok {
+		return
+	}
+	for _, name := range claimed {
+		if p.scopes[name] == nil {
+			p.tasks.Go(func() { p.leave(ctx, name) })
+		}
+	}
+	for _, s := range p.scopes {
+		p.tasks.Go(func() { p.keepPolling(ctx, s) })
+		p.tasks.Go(func() { p.keepSweeping(ctx, s) })
+	}
+	for _, pool := range p.pools {
+		p.tasks.Go(func() { p.keepTerms(ctx, pool) })
+	}
+	reports := reporter{Pools: p, due: newBell()}
+	p.tasks.Go(func() { reports.run(ctx) })
+	for ctx.Err() == nil {
+		p.schedule(ctx)
+		reports.due.ring()
+		if len(p.pools) == 0 {
+			<-ctx.Done()
+		}
+		p.changed.wait(ctx, scheduleEvery)
+	}
+	p.tasks.Wait()
+
+	ctx, cancel := lasting(ctx)
+	defer cancel()
+	for _, s := range p.scopes {
+		p.tasks.Go(func() { p.sweepLast(ctx, s) })
+	}
+	if err := reports.write(ctx, true); err != nil {
+		p.o.Log.WithError(err).Warn("the status of the pools cannot be stored")
+	}
+	p.tasks.Wait()
+}
+
+// claimScopes comes before any registration, so that a later daemon knows where to look for what this one leaves.
+func (p *Pools) claimScopes(ctx context.Context) (claimed []string, ok bool) {
+	for failures := 0; ctx.Err() == nil; failures++ {
+		mark, claimed, err := p.o.Store.ClaimRunnerScopes(ctx, slices.Collect(maps.Keys(p.scopes)))
+		if err == nil {
+			p.prefix = "firebreak-" + mark + "-"
+			return claimed, true
+		}
+		p.o.Log.WithError(err).Error("no pool can start until the database answers")
+		sleep(ctx, backoff(failures, time.Minute, err))
+	}
+	return nil, false
+}
+
+// A bell tells its one listener to look again.
+type bell chan struct{}
+
+func newBell() bell { return make(bell, 1) }
+
+func (b bell) ring() {
+	select {
+	case b <- struct{}{}:
+	default:
+	}
+}
+
+func (b bell) wait(ctx context.Context, most time.Duration) {
+	select {
+	case <-b:
+	case <-time.After(most):
+	case <-ctx.Done():
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) { bell(nil).wait(ctx, d) }
+
+// backoff doubles from a second up to a limit, which only GitHub's own demand to wait can pass.
+func backoff(failures int, limit time.Duration, err error) time.Duration {
+	return max(min(time.Second<<min(failures, 20), limit), heldFor(err))
+}
+
+func heldFor(err error) time.Duration {
+	var limited github.RateLimited
+	errors.As(err, &limited)
+	return limited.Wait
+}
+
+const (
+	callTimeout = time.Minute
+	// shutdownGrace is what each step of tidying up gets once the daemon is stopping.
+	shutdownGrace = 5 * time.Second
+)
+
+// lasting returns a context for one step, which outlasts ctx by shutdownGrace.
+func lasting(ctx context.Context) (context.Context, context.CancelFunc) {
+	step, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
+	stop := context.AfterFunc(ctx, func() {
+		sleep(step, shutdownGrace)
+		cancel()
+	})
+	return step, func() {
+		stop()
+		cancel()
+	}
+}
+
+// sentence makes a message that may quote a guest or a server fit to store and show.
+func sentence(s string) string { return text.Head(text.Line(s), 1000) }

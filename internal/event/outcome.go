@@ -43,6 +43,7 @@ const (
 	CauseRemoved     Cause = "removed"
 	CauseDenied      Cause = "egress_denied"
 	CausePreset      Cause = "preset"
+	CauseRefused     Cause = "refused"
 )
 
 // Outcome is a job's final status. Only a Teardown can follow it.
