@@ -10,9 +10,10 @@ import (
 	"github.com/firebreak-ci/firebreak/webhook"
 )
 
-// actions lists, by event, those that can change a job. "check_suite.requested" is not
+// plannedActions lists, by event, those that can change a job. "check_suite.requested" is not
 // among them: it repeats a push, says nothing of forks, and a commit can switch it off.
-var actions = map[string][]string{
+// Nor is "workflow_job", so none is asked for again: they are many, and the pools poll for what they have missed.
+var plannedActions = map[string][]string{
 	"pull_request":              {"opened", "reopened", "synchronize", "ready_for_review", "edited", "closed"},
 	"push":                      {""},
 	"merge_group":               {"checks_requested", "destroyed"},
@@ -27,11 +28,16 @@ func (s *Service) Accept(ctx context.Context, d webhook.Delivery) error {
 	handling, why := s.triage(d.Name, d.Event)
 	isNew, err := s.store.AddDelivery(ctx, store.Delivery{GUID: d.GUID, Event: d.Name, Payload: d.Payload}, handling)
 	log := s.log.WithFields(logrus.Fields{"delivery": d.GUID, "event": d.Name, "action": d.Event.Action, "repository": d.Event.Repository.FullName})
+	if err == nil && isNew {
+		s.notice(d.Event)
+	}
 	switch {
 	case err != nil:
 		log.WithError(err).Error("delivery not stored")
 	case !isNew:
 		log.Info("delivery repeated")
+	case d.Event.WorkflowJob != nil && handling == store.Keep && d.Event.Installation != 0 && len(s.config.Actions.Pools) > 0:
+		log.Info("delivery is for the pools")
 	case handling != store.Plan:
 		log.Info("delivery starts no job: " + why)
 	default:
@@ -44,7 +50,7 @@ func (s *Service) triage(name string, e webhook.Event) (handling store.Handling,
 	switch {
 	case e.Repository.FullName != "" && !s.config.Repositories.Match(e.Repository.FullName):
 		return store.Note, "its repository is not among those served"
-	case !slices.Contains(actions[name], e.Action):
+	case !slices.Contains(plannedActions[name], e.Action):
 		return store.Keep, "it changes no job"
 	case e.Installation == 0:
 		return store.Keep, "it is from a repository's own webhook, not from the App's"

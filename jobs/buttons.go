@@ -44,7 +44,7 @@ func (p *planning) pressedJobs(ctx context.Context, commit store.Commit, id stri
 		return p.store.CurrentJobs(ctx, commit)
 	}
 	job, err := p.store.Job(ctx, id)
-	if err == nil && job.Commit == commit {
+	if err == nil && job.Commit == commit && job.Plan.Actions == nil {
 		return []store.Job{job}, nil
 	} else if errors.Is(err, store.ErrNoJob) {
 		return nil, nil

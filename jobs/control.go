@@ -70,7 +70,14 @@ type attempt struct {
 	outcome *event.Outcome
 	// unrecorded says that an event did not reach the disk.
 	unrecorded bool
+	// gone is when the VM of an Actions job was, which is before its outcome is known.
+	gone time.Time
 }
+
+func (a *attempt) lease() store.Lease { return store.Lease{Job: a.job.ID, Attempt: a.job.Attempt} }
+
+// endTime is that of the outcome and the teardown.
+func (a *attempt) endTime() time.Time { return cmp.Or(a.gone, time.Now().UTC()) }
 
 func (s *Service) claim(ctx context.Context, free room) (assignment, error) {
 	// A claim that is under way is not abandoned: its job would wait out a whole lease.

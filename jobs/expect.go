@@ -68,11 +68,12 @@ func (w *worker) anticipate(ctx context.Context) {
 		}
 		free, err := w.measure()
 		for _, s := range shapes {
-			if err != nil || free.lacks(store.Contender{CPUs: s.CPUs, Memory: s.Memory, Disk: s.Disk + s.Cache}) != "" {
+			size := store.Contender{CPUs: s.CPUs, Memory: s.Memory, Disk: s.Disk + s.Cache}
+			if err != nil || free.lacks(size) != "" {
 				break
 			}
 			w.machines.Expect(s)
-			free.slots, free.cpus, free.memory, free.disk = free.slots-1, free.cpus-s.CPUs, free.memory-s.Memory, free.disk-s.Disk-s.Cache-w.recordSize
+			free = free.less(size, w.recordSize)
 		}
 	}
 }

@@ -33,6 +33,7 @@ func (s *Service) provenance(ctx context.Context, job store.Job, attempt int) (e
 		Commit: job.HeadSHA, BaseCommit: job.BaseSHA, MergedInto: job.Plan.Merge, PullRequest: job.PullRequest, Branch: job.Branch, Tag: job.Tag,
 		Author: event.Account{ID: job.Author, Login: job.AuthorLogin}, Trust: string(job.Trust),
 		Approver: job.Plan.Approver, Grantor: job.Plan.Grantor, Policy: job.PolicyHash, Rules: allowed(job.Plan.Rights.Network),
+		Actions: job.Plan.Actions,
 	}
 	var err error
 	if id, ok := strings.CutPrefix(job.Origin, fromCommand); ok {

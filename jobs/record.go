@@ -57,7 +57,7 @@ func (s *Service) conclude(ctx context.Context, a *attempt, outcome event.Outcom
 			Message: "the steps passed, but on " + a.job.Plan.Rights.Image + ", and not on the image that this commit asks for",
 		}
 	}
-	err := s.record(ctx, a, event.Event{Time: time.Now().UTC(), Finished: &outcome})
+	err := s.record(ctx, a, event.Event{Time: a.endTime(), Finished: &outcome})
 	if a.record != nil {
 		err = errors.Join(err, a.record.Sync())
 	}
@@ -85,11 +85,11 @@ func (s *Service) closeRecord(ctx context.Context, a *attempt, teardown *event.T
 	if a.record != nil {
 		// Without its last event, a record that has lost another cannot pass for whole.
 		if teardown != nil && !a.unrecorded {
-			err = a.record.Append(event.Event{Time: time.Now().UTC(), Teardown: teardown})
+			err = a.record.Append(event.Event{Time: a.endTime(), Teardown: teardown})
 		}
 		err, a.record = errors.Join(err, a.record.Close()), nil
 	}
-	s.attempts.Delete(store.Lease{Job: a.job.ID, Attempt: a.job.Attempt})
+	s.attempts.Delete(a.lease())
 	s.sealer.wake()
 	return err
 }

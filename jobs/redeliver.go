@@ -84,5 +84,5 @@ func missed(attempts []github.Delivery) []*miss {
 		unreadable := slices.Contains([]int{http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType}, a.StatusCode)
 		settled[a.GUID] = settled[a.GUID] || a.StatusCode/100 == 2 || (unreadable && m.attempts >= 3)
 	}
-	return slices.DeleteFunc(misses, func(m *miss) bool { return settled[m.GUID] || !slices.Contains(actions[m.Event], m.Action) })
+	return slices.DeleteFunc(misses, func(m *miss) bool { return settled[m.GUID] || !slices.Contains(plannedActions[m.Event], m.Action) })
 }

@@ -99,7 +99,11 @@ func (s *Service) sealSome(ctx context.Context, unchainedToo bool) (sealed int, 
 func (s *Service) closedRecords(ctx context.Context) (closed []store.Attempt, err error) {
 	s.claiming.Lock()
 	defer s.claiming.Unlock()
-	unsealed, err := s.store.Unsealed(ctx, s.config.Jobs.MaxRunning+sealBatch)
+	limit := sealBatch
+	for range s.attempts.Range {
+		limit++ // an Actions job's stays open for a while after its slot has gone to another
+	}
+	unsealed, err := s.store.Unsealed(ctx, limit)
 	for _, a := range unsealed {
 		if _, open := s.attempts.Load(store.Lease{Job: a.Job, Attempt: a.Number}); !open {
 			closed = append(closed, a)

@@ -43,6 +43,7 @@ type Service struct {
 	// landingTime is how long after it was sent a write can still take effect. GitHub ends a request after ten seconds.
 	landingTime  time.Duration
 	claimWait    time.Duration
+	reportWait   time.Duration
 	repositories sync.Map // id to *repository
 
 	attempts sync.Map // store.Lease to *attempt
@@ -57,6 +58,9 @@ type Service struct {
 	// backlog says that the job whose turn it is waits for room, so no new one would start at once.
 	backlog atomic.Bool
 
+	// noticed has the jobs of GitHub Actions that deliveries have told of.
+	noticed chan github.WorkflowJob
+
 	claiming sync.Mutex
 	turns    turns
 }
@@ -67,8 +71,8 @@ func NewService(c *config.Config, s *store.Store, app *github.App, log *logrus.E
 	mirrors.Warn = func(err error) { log.WithError(err).Warn("a mirror is slower than it should be") }
 	return &Service{
 		config: c, store: s, github: app, log: log, progressEvery: 10 * time.Second, landingTime: 15 * time.Second,
-		claimWait: claimWait, mirrors: mirrors, rush: rush{limit: rushTime}, usedMirrors: make(chan int64, 8),
-		expectations: make(chan []machine.Shape, 4), sealer: sealer{woken: make(chan struct{}, 1)},
+		claimWait: claimWait, reportWait: reportWait, mirrors: mirrors, rush: rush{limit: rushTime}, usedMirrors: make(chan int64, 8),
+		expectations: make(chan []machine.Shape, 4), noticed: make(chan github.WorkflowJob, maxNoticed), sealer: sealer{woken: make(chan struct{}, 1)},
 	}
 }
 

@@ -82,6 +82,8 @@ func (s *Service) planCommand(ctx context.Context, task *river.Job[store.Command
 	job, err := s.store.Job(ctx, task.Args.Job)
 	if err != nil {
 		return p.verdict(ctx, databaseError{err})
+	} else if job.Plan.Actions != nil {
+		return river.JobCancel(store.ErrActions)
 	}
 	return p.run(ctx, task.JobRow, job.RepositoryID, func() error {
 		if task.Args.Verb == store.Approve {

@@ -45,8 +45,10 @@ type worker struct {
 	recordSize units.Size
 	log        *logrus.Entry
 
+	sharing
+
 	mu sync.Mutex
-	// taken is what running jobs have. Its disk is only what they may take and have not yet.
+	// taken is what running jobs and the pools' runners have. Its disk is only what they may take and have not yet.
 	taken room
 	// remeasure ends the wait of a claim that was made with less room than there is now.
 	remeasure context.CancelFunc
@@ -62,22 +64,54 @@ func (w *worker) take(slots, cpus int, memory, disk units.Size) {
 	}
 }
 
-// claim takes any job while none runs.
-func (w *worker) claim(ctx context.Context) (_ assignment, err error) {
+func (w *worker) busy() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.taken.slots > 0
+}
+
+func (w *worker) endClaim() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.remeasure != nil {
+		w.remeasure()
+	}
+}
+
+// claim takes a job and its room. While nothing runs, and no runner is ahead of it, that is any job.
+func (w *worker) claim(ctx context.Context) (a assignment, err error) {
 	ctx, remeasure := context.WithCancel(ctx)
 	defer remeasure()
+	w.door.Lock()
+	w.deciding.Lock()
+	defer w.deciding.Unlock()
 	w.mu.Lock()
 	w.remeasure = remeasure
-	busy := w.taken.slots > 0
 	w.mu.Unlock()
+	w.door.Unlock()
+
 	var free room
-	if busy {
+	runner, waits := w.first()
+	ahead := waits && w.runnersNext
+	if ahead || w.busy() {
 		if free, err = w.measure(); err != nil {
-			return assignment{}, err
+			return a, err
 		}
 	}
-	return w.control.claim(ctx, free)
+	if ahead {
+		free = free.less(runner, w.recordSize)
+	}
+	a, err = w.control.claim(ctx, free)
+	if w.drained = err != nil && !errors.Is(err, errNoRoom); err == nil {
+		r := a.spec.Rights
+		w.runnersNext = true
+		w.take(1, r.CPUs, r.Memory, r.Disk+w.later(a))
+	}
+	return a, err
 }
+
+// later is the disk space that counts to a job's end. Its cache's drive does, since a clone takes room for each block that is written.
+func (w *worker) later(a assignment) units.Size { return w.recordSize + a.spec.Cache.Size }
 
 func (w *worker) measure() (room, error) {
 	w.mu.Lock()
@@ -104,15 +138,12 @@ func (w *worker) work(ctx context.Context) {
 			continue
 		}
 		r := a.spec.Rights
-		// A cache's drive counts to the end, since a clone takes room for each block that is written.
-		later := w.recordSize + a.spec.Cache.Size
-		w.take(1, r.CPUs, r.Memory, r.Disk+later)
 		// A VM reserves its disk as it boots, and from then on the host counts it.
 		booted := sync.OnceFunc(func() { w.take(0, 0, 0, -r.Disk) })
 		running.Go(func() {
 			w.run(ctx, a, booted, func() {
 				booted()
-				w.take(-1, -r.CPUs, -r.Memory, -later)
+				w.take(-1, -r.CPUs, -r.Memory, -w.later(a))
 			})
 		})
 	}
@@ -140,7 +171,7 @@ func (w *worker) run(shutdown context.Context, a assignment, booted, destroyed f
 
 	held, letGo := context.WithCancel(always)
 	var renewing sync.WaitGroup
-	renewing.Go(func() { w.renew(held, a.lease, cancel) })
+	renewing.Go(func() { keepLease(held, w.control, a.lease, func(why event.Stop) { cancel(why) }) })
 	defer renewing.Wait()
 	defer letGo()
 
@@ -180,10 +211,10 @@ func (w *worker) run(shutdown context.Context, a assignment, booted, destroyed f
 	}
 }
 
-// renew keeps the lease until ctx ends, and stops a job that is cancelled or no longer this worker's.
-func (w *worker) renew(ctx context.Context, l store.Lease, stop context.CancelCauseFunc) {
+// keepLease renews a lease until ctx ends, and stops a job that is cancelled or no longer this worker's.
+func keepLease(ctx context.Context, c control, l store.Lease, stop func(event.Stop)) {
 	for renewed := time.Now(); sleep(ctx, renewEvery); {
-		cancelled, err := w.control.renew(ctx, l)
+		cancelled, err := c.renew(ctx, l)
 		switch {
 		case cancelled:
 			stop(event.StopWith(event.Cancelled, event.CauseCancelled, "the job was cancelled"))

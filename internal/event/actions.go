@@ -36,3 +36,15 @@ type Fetched struct {
 	// Error says why the log is missing, or not whole.
 	Error string `json:"error,omitempty"`
 }
+
+// Lack says in a sentence what is missing of the log, or returns "". f may be nil.
+func (f *Fetched) Lack() string {
+	switch {
+	case f == nil || f.Error == "":
+		return ""
+	case f.Size == 0:
+		return "the job's log could not be had from GitHub: " + f.Error
+	default:
+		return "only the start of the job's log could be had from GitHub: " + f.Error
+	}
+}

@@ -44,6 +44,7 @@ const (
 	CauseDenied      Cause = "egress_denied"
 	CausePreset      Cause = "preset"
 	CauseRefused     Cause = "refused"
+	CauseUnreported  Cause = "unreported"
 )
 
 // Outcome is a job's final status. Only a Teardown can follow it.

@@ -20,9 +20,9 @@ func scanKnown(scan scanner) (r KnownRepository, err error) {
 	return r, err
 }
 
-// KnownRepositories returns them all, by id.
+// KnownRepositories returns them all, by id. The 0 of a record that belongs to none is not among them.
 func (s *Store) KnownRepositories(ctx context.Context) ([]KnownRepository, error) {
-	return query(ctx, s.reader, scanKnown, selectKnown+` ORDER BY id`)
+	return query(ctx, s.reader, scanKnown, selectKnown+` WHERE id != 0 ORDER BY id`)
 }
 
 // KnownRepository says where a job's repository is now.

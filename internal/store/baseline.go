@@ -20,6 +20,6 @@ func (s *Store) Baseline(ctx context.Context, of Job) (Job, error) {
 	// INDEXED BY makes it an error, and not a search of every job, if these terms stop being those of the index.
 	return scanJob(s.reader.QueryRowContext(ctx, `SELECT `+jobColumns+` FROM jobs INDEXED BY jobs_passed_on_default
 		WHERE repository_id = ? AND name = ? AND`+ranAndPassed+`
-		AND trigger_json ->> 'event' = 'push' AND trigger_json ->> 'branch' = trigger_json ->> 'default_branch'
+		AND trigger_json ->> 'event' = 'push' AND trigger_json ->> 'branch' = trigger_json ->> 'default_branch' AND`+native+`
 		ORDER BY seq DESC LIMIT 1`, of.RepositoryID, of.Name).Scan)
 }

@@ -83,7 +83,7 @@ func (s *Store) DropHead(ctx context.Context, subject string, from Commit, why s
 
 func (s *Store) cancelUnwanted(ctx context.Context, tx *sql.Tx, c Commit, why string) error {
 	unwanted, err := query(ctx, tx, column[string], `
-		SELECT id FROM jobs WHERE state != 'completed' AND repository_id = ?1 AND head_sha = ?2
+		SELECT id FROM jobs WHERE state != 'completed' AND repository_id = ?1 AND head_sha = ?2 AND`+native+`
 		AND NOT EXISTS (SELECT 1 FROM heads WHERE repository_id = ?1 AND head_sha = ?2)`, c.RepositoryID, c.HeadSHA)
 	if err != nil {
 		return err
@@ -91,10 +91,10 @@ func (s *Store) cancelUnwanted(ctx context.Context, tx *sql.Tx, c Commit, why st
 	return s.cancel(ctx, tx, unwanted, superseded(why))
 }
 
-// CancelRepository cancels every unfinished job of a repository.
+// CancelRepository cancels every unfinished native job of a repository.
 func (s *Store) CancelRepository(ctx context.Context, repository int64, why string) error {
 	return s.change(ctx, func(tx *sql.Tx) error {
-		unfinished, err := query(ctx, tx, column[string], `SELECT id FROM jobs WHERE state != 'completed' AND repository_id = ?`, repository)
+		unfinished, err := query(ctx, tx, column[string], `SELECT id FROM jobs WHERE state != 'completed' AND repository_id = ? AND`+native, repository)
 		if err != nil {
 			return err
 		}

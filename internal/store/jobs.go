@@ -77,6 +77,8 @@ type Planned struct {
 	// Approver and Grantor are as in event.Job.
 	Approver *event.Account `json:"approver,omitempty"`
 	Grantor  *event.Account `json:"grantor,omitempty"`
+	// Actions is set for a job of GitHub Actions.
+	Actions *event.Actions `json:"actions,omitempty"`
 }
 
 // Ask is something that a job was not given, and that an approval would give it.
@@ -135,7 +137,7 @@ func (j Job) Asks() *Ask {
 // Notes returns those from planning, and what has happened to the job since.
 func (j Job) Notes() []string {
 	notes := append([]string{}, j.Plan.Notes...)
-	if j.Faults > 0 {
+	if j.Faults > 0 && j.Plan.Actions == nil {
 		notes = append(notes, fmt.Sprintf("The runner itself has failed %d of this job's attempts. It gets %d.", j.Faults, maxFaults))
 	}
 	return notes
@@ -186,9 +188,9 @@ func currentJobs(ctx context.Context, q querier, c Commit) ([]Job, error) {
 	return query(ctx, q, scanJob, `SELECT `+jobColumns+` FROM jobs WHERE current AND repository_id = ? AND head_sha = ? ORDER BY seq`, c.RepositoryID, c.HeadSHA)
 }
 
-// Busy returns one trigger for each repository of an installation that has unfinished jobs.
+// Busy returns one trigger for each repository of an installation that has unfinished native jobs.
 func (s *Store) Busy(ctx context.Context, installation int64) ([]Trigger, error) {
-	return query(ctx, s.reader, scanTrigger, `SELECT trigger_json FROM jobs WHERE state != 'completed' AND installation_id = ? GROUP BY repository_id`, installation)
+	return query(ctx, s.reader, scanTrigger, `SELECT trigger_json FROM jobs WHERE state != 'completed' AND installation_id = ? AND`+native+`GROUP BY repository_id`, installation)
 }
 
 func scanTrigger(scan scanner) (t Trigger, err error) {

@@ -59,7 +59,7 @@ func (s *Store) Renew(ctx context.Context, l Lease) (cancel bool, err error) {
 }
 
 // Finish ends a lease with the job's outcome. A job that a shutdown
-// interrupted goes back into the queue, and so, once, does one that the runner failed.
+// interrupted goes back into the queue, and so, once, does one that the runner failed. No Actions job does.
 func (s *Store) Finish(ctx context.Context, l Lease, outcome event.Outcome) error {
 	return s.change(ctx, func(tx *sql.Tx) error {
 		job, err := scanJob(tx.QueryRowContext(ctx, `SELECT `+jobColumns+` FROM jobs WHERE`+leaseHeld, l.Job, l.Attempt).Scan)
@@ -104,7 +104,7 @@ func (s *Store) end(ctx context.Context, tx *sql.Tx, job Job, outcome event.Outc
 	switch fault := outcome.Conclusion == event.Error; {
 	case job.Cancel != nil && (fault || outcome.Conclusion == event.Cancelled):
 		outcome = *job.Cancel
-	case fault && outcome.Cause != event.CauseLimit && job.Faults < maxFaults:
+	case fault && outcome.Cause != event.CauseLimit && job.Faults < maxFaults && job.Plan.Actions == nil:
 		return s.post(ctx, tx, job.ID, Progress, 0)
 	}
 	if err := s.setOutcome(ctx, tx, job.ID, outcome, Result); err != nil {

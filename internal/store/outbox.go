@@ -45,10 +45,11 @@ type Letter struct {
 	revision int
 }
 
-// post puts a job in the outbox, or makes the letter that is there no less urgent. It does not cut short the wait after a failure.
+// post puts a native job in the outbox, or makes the letter that is there no less urgent. It does not cut short the wait after a failure.
 func (s *Store) post(ctx context.Context, tx *sql.Tx, id string, urgency Urgency, delay time.Duration) error {
 	_, err := tx.ExecContext(ctx, `
-		INSERT INTO outbox (job_id, installation_id, urgency, due_at, last_urgency, last_due_at) SELECT id, installation_id, ?1, ?2, ?1, ?2 FROM jobs WHERE id = ?3
+		INSERT INTO outbox (job_id, installation_id, urgency, due_at, last_urgency, last_due_at) SELECT id, installation_id, ?1, ?2, ?1, ?2 FROM jobs
+		WHERE id = ?3 AND`+native+`
 		ON CONFLICT DO UPDATE SET revision = revision + 1, last_urgency = ?1, last_due_at = ?2,
 			urgency = min(urgency, ?1), due_at = iif(failures > 0, due_at, min(due_at, ?2))`,
 		urgency, s.now().Add(delay).UnixMilli(), id)

@@ -39,7 +39,7 @@ type Contender struct {
 // QueueChanged delivers after this process has changed a job. It is for one receiver.
 func (s *Store) QueueChanged() <-chan struct{} { return s.queueChanged }
 
-// Contenders returns the running jobs, and the oldest job of each lane that could start.
+// Contenders returns the running native jobs, and the oldest job of each lane that could start.
 // It hops from lane to lane in an index, so the depth of the queue does not matter.
 func (s *Store) Contenders(ctx context.Context) ([]Contender, error) {
 	const ready, first = `FROM jobs n WHERE n.state = 'queued' AND n.waits_for != 'needs'`, ` ORDER BY n.repository_id, n.author_id, n.seq LIMIT 1`
@@ -54,7 +54,7 @@ func (s *Store) Contenders(ctx context.Context) ([]Contender, error) {
 				(SELECT n.seq `+ready+` AND n.repository_id > j.repository_id`+first+`))
 			FROM firsts JOIN jobs j USING (seq))
 		SELECT repository_id, author_id, id, seq, state, waits_for, cpus, memory, disk FROM jobs
-		WHERE seq IN (SELECT seq FROM firsts UNION ALL SELECT seq FROM jobs WHERE state = 'running')`)
+		WHERE seq IN (SELECT seq FROM firsts UNION ALL SELECT seq FROM jobs WHERE state = 'running' AND`+native+`)`)
 }
 
 // SetWant records what the job whose turn it is lacks, and has its Check say so. Any other has lost the turn.

@@ -84,6 +84,8 @@ func limit(ctx context.Context, tx *sql.Tx, jobs []Job, limits QueueLimits) erro
 	return err
 }
 
+func newJobID() string { return strings.ToLower(rand.Text()[:12]) }
+
 func (s *Store) insertJob(ctx context.Context, tx *sql.Tx, j *Job) error {
 	replaced, err := query(ctx, tx, column[string], `
 		UPDATE jobs SET current = 0 WHERE current AND repository_id = ? AND head_sha = ? AND name = ? AND trust = ? RETURNING id`,
@@ -94,7 +96,7 @@ func (s *Store) insertJob(ctx context.Context, tx *sql.Tx, j *Job) error {
 	if err != nil {
 		return err
 	}
-	if j.ID = strings.ToLower(rand.Text()[:12]); len(j.Needs) > 0 {
+	if j.ID = newJobID(); len(j.Needs) > 0 {
 		j.WaitsFor = WantNeeds
 	}
 	r := j.Plan.Rights
@@ -115,7 +117,8 @@ func (s *Store) insertJob(ctx context.Context, tx *sql.Tx, j *Job) error {
 }
 
 func (s *Store) setOutcome(ctx context.Context, tx *sql.Tx, id string, outcome event.Outcome, urgency Urgency) error {
-	_, err := tx.ExecContext(ctx, `UPDATE jobs SET state = 'completed', waits_for = '', outcome_json = ?, finished_at = ? WHERE id = ?`,
+	_, err := tx.ExecContext(ctx, `UPDATE jobs SET state = 'completed', waits_for = '', outcome_json = ?1,
+		finished_at = iif(`+native+`, ?2, coalesce(finished_at, ?2)) WHERE id = ?3`,
 		asJSON(&outcome), s.now().UnixMilli(), id)
 	if err == nil {
 		err = s.openAttempt(ctx, tx, id)

@@ -1,0 +1,59 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"time"
+)
+
+// native leaves out the jobs of GitHub Actions. They are rows for the sake of their records: GitHub plans, queues and reports them.
+const native = ` origin NOT GLOB 'actions *' `
+
+// ErrActions refuses to plan or run a job that is GitHub's.
+var ErrActions = errors.New("this job is one of GitHub Actions, which only GitHub can run again or approve; use its page there")
+
+// AddActionsJob stores and leases a job that a pool's runner has taken. It is never current, and has one attempt.
+func (s *Store) AddActionsJob(ctx context.Context, j Job) (job Job, err error) {
+	err = s.inTx(ctx, func(tx *sql.Tx) error {
+		r := j.Plan.Rights
+		job, err = scanJob(tx.QueryRowContext(ctx, `
+			INSERT INTO jobs (id, origin, installation_id, repository_id, author_id, head_sha, name, trust, policy_hash, cpus, memory, disk,
+				current, state, waits_for, attempt, lease_expires_at, created_at, started_at, needs_json, trigger_json, plan_json)
+			VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 'running', '', 1, ?, ?, ?, 'null', ?, ?) RETURNING `+jobColumns,
+			newJobID(), fmt.Sprint("actions ", j.Plan.Actions.JobID), j.Installation, j.RepositoryID, j.Author, j.HeadSHA, j.Name, j.Trust, j.PolicyHash,
+			r.CPUs, r.Memory, r.Disk, s.now().Add(LeaseTime).UnixMilli(), j.Created.UnixMilli(), j.Started.UnixMilli(), asJSON(&j.Trigger), asJSON(&j.Plan)).Scan)
+		if err != nil {
+			return err
+		}
+		return s.openAttempt(ctx, tx, job.ID)
+	})
+	return job, err
+}
+
+// SetFinished notes when an Actions job's VM was gone. The job stays Running until it has an outcome, which can take minutes.
+func (s *Store) SetFinished(ctx context.Context, l Lease, at time.Time) error {
+	_, err := s.db.ExecContext(ctx, `UPDATE jobs SET finished_at = ? WHERE`+leaseHeld, at.UnixMilli(), l.Job, l.Attempt)
+	return err
+}
+
+// ActionsURL returns the page of an Actions job on the GitHub at base, or "".
+func (j Job) ActionsURL(base string) string {
+	a := j.Plan.Actions
+	if a == nil || a.JobID == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%s/actions/runs/%d/job/%d", j.RepositoryURL(base), a.RunID, a.JobID)
+}
+
+// RepositoryURL returns the page of the repository on the GitHub at base.
+func (t Trigger) RepositoryURL(base string) string {
+	owner, name, _ := strings.Cut(t.Repository, "/")
+	return strings.TrimSuffix(base, "/") + "/" + url.PathEscape(owner) + "/" + url.PathEscape(name)
+}
+
+// HasVM reports whether a job takes up room.
+func (j Job) HasVM() bool { return j.State == Running && j.Finished.IsZero() }
