@@ -15,7 +15,7 @@ var (
 	recordGaps = append([]GapReason{GapUnsealed, GapNoLogin}, unusable...)
 	// packageGaps can hide a download.
 	packageGaps = []GapReason{GapIncomplete, GapPassedTLS, GapOpaque, GapNoPreset, GapUnnamed}
-	logGaps     = []GapReason{GapLogMismatch, GapLogRemoved, GapLogCut}
+	logGaps     = []GapReason{GapLogMismatch, GapLogRemoved, GapLogMissing, GapLogCut}
 )
 
 // blindSpots returns the reasons that could hide a match from this question.

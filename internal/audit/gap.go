@@ -14,6 +14,7 @@ const (
 	GapLogMismatch  GapReason = "log_mismatch"
 	GapLogRemoved   GapReason = "log_removed"
 	GapLogCut       GapReason = "log_cut"
+	GapLogMissing   GapReason = "log_missing"
 	GapNameCut      GapReason = "name_cut"
 	GapNoLogin      GapReason = "login_unknown"
 	GapNoAddress    GapReason = "address_unknown"
@@ -42,6 +43,7 @@ var gapReasons = []struct {
 	{GapEventsCut, "the job reached limits.network_events, and what was denied after that is not recorded"},
 	{GapLogMismatch, "the log does not match the seal, or cannot be read"},
 	{GapLogRemoved, "retention has removed the log"},
+	{GapLogMissing, "the log of an Actions job could not be had from GitHub, or not all of it"},
 	{GapLogCut, "the log was cut at limits.log"},
 	{GapNameCut, "a name that was denied was too long to record whole"},
 	{GapPackets, "packets were dropped too fast to note their addresses"},

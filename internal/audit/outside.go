@@ -103,5 +103,6 @@ func (x *Index) readUnsealed(ctx context.Context, r Ref, now time.Time) (*summar
 	return x.summariseUnsealed(ctx, Attempt{
 		Job: j.ID, Attempt: r.Attempt, Name: j.Name, Repository: j.Repository, RepositoryID: j.RepositoryID, Commit: j.HeadSHA, PullRequest: j.PullRequest,
 		Branch: j.Branch, Author: event.Account{ID: j.Author, Login: j.AuthorLogin}, Trust: string(j.Trust), Began: j.Created, Ended: cmp.Or(j.Finished, now),
+		Pool: poolOf(j.Plan.Actions),
 	})
 }

@@ -22,6 +22,8 @@ type Attempt struct {
 	Began        time.Time        `json:"began"`
 	Ended        time.Time        `json:"ended"`
 	Conclusion   event.Conclusion `json:"conclusion,omitempty"`
+	// Pool is set for a job of GitHub Actions. Its Began is the boot of its runner, which may then have been idle.
+	Pool string `json:"pool,omitempty"`
 	// Seal is empty for a record that has none yet.
 	Seal record.Digest `json:"seal,omitempty"`
 }

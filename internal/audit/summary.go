@@ -39,8 +39,15 @@ func (a Attempt) ref() Ref { return Ref{a.Job, a.Attempt} }
 func attemptOf(j event.Job) Attempt {
 	return Attempt{
 		Job: j.ID, Attempt: j.Attempt, Name: j.Name, Repository: j.Repository, RepositoryID: j.RepositoryID, Commit: j.Commit,
-		PullRequest: j.PullRequest, Branch: j.Branch, Author: j.Author, Trust: j.Trust, Began: j.Created, Ended: j.Created,
+		PullRequest: j.PullRequest, Branch: j.Branch, Author: j.Author, Trust: j.Trust, Began: j.Created, Ended: j.Created, Pool: poolOf(j.Actions),
 	}
+}
+
+func poolOf(a *event.Actions) string {
+	if a == nil {
+		return ""
+	}
+	return a.Pool
 }
 
 // unusable are the reasons for which nothing in a record is an answer.
@@ -140,6 +147,8 @@ func (s *summariser) add(l record.Line) {
 		s.gap(GapEventsCut)
 	case l.Limit != nil && l.Limit.Setting == "limits.log":
 		s.gap(GapLogCut)
+	case l.Fetched.Lack() != "":
+		s.gap(GapLogMissing)
 	case l.Cache != nil && l.Cache.State == event.CacheHit:
 		s.Restored = &cacheUse{l.Cache.Generation, l.Cache.Commit, l.Cache.Bytes, l.Seq, l.Time}
 	case l.Cache != nil && l.Cache.State == event.CacheSaved:

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
@@ -22,7 +23,20 @@ func (v *jobsView) addActions(add addJobCommand) {
 	add("approve JOB", "Grant what a job asks for, for its commit alone", 1, v.approve)
 }
 
+// refuseActions is for what only GitHub can do with its own jobs.
+func refuseActions(c *config.Config, job store.Job) error {
+	if page := job.ActionsURL(c.GitHub.URL); page != "" {
+		return fmt.Errorf("%w: %s", store.ErrActions, page)
+	} else if job.Plan.Actions != nil {
+		return store.ErrActions
+	}
+	return nil
+}
+
 func (v *jobsView) retry(ctx context.Context, job store.Job) error {
+	if err := refuseActions(v.config, job); err != nil {
+		return err
+	}
 	latest, err := v.db.CurrentJob(ctx, job.Commit, job.Name, job.Trust)
 	if err != nil {
 		return err
@@ -33,6 +47,9 @@ func (v *jobsView) retry(ctx context.Context, job store.Job) error {
 }
 
 func (v *jobsView) approve(ctx context.Context, job store.Job) error {
+	if err := refuseActions(v.config, job); err != nil {
+		return err
+	}
 	ask := job.Asks()
 	if ask == nil {
 		return fmt.Errorf("job %s asks for nothing that needs approval; to run it again, use `firebreak jobs retry`", job.ID)

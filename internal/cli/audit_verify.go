@@ -143,6 +143,9 @@ func printVerdict(v record.Verdict) error {
 		if p := v.Predicate; p != nil {
 			row("Job", "%s, attempt %d, %q", p.Job.ID, p.Job.Attempt, p.Job.Name)
 			row("For", "%s at %s, %s", jobSummary{Repository: p.Job.Repository, PullRequest: p.Job.PullRequest, Branch: p.Job.Branch, Tag: p.Job.Tag}.subject(), p.Job.Commit, p.Job.Trust)
+			for _, r := range actionsRows(p.Job.Actions) {
+				row(r[0], "%s", r[1])
+			}
 			row("Result", "%s", resultOf(p.Outcome))
 			row("Sealed", "%s, as entry %d of %d in %s", p.Sealed.Format(time.RFC3339), p.Ledger.Size, v.Ledger.Size, v.Ledger.Origin)
 			row("Seal", "%s", v.Seal)

@@ -28,6 +28,9 @@ func (v *jobsView) logs(ctx context.Context, job store.Job, f logFlags) error {
 	if err := v.checkKept(ctx, job, part); err != nil {
 		return err
 	}
+	if job.Plan.Actions != nil && job.State != store.Completed && !f.console && !v.asJSON {
+		say("the log of an Actions job comes from GitHub when the job has ended")
+	}
 	var out io.Writer = os.Stdout
 	if !f.raw {
 		// Even into a pipe: that mostly ends at a terminal too.

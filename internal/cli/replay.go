@@ -67,6 +67,9 @@ func (f *replayFlags) prepare(ctx context.Context, id string) (local localJob, e
 	if err := errors.Join(err, db.Close()); err != nil {
 		return local, err
 	}
+	if err := refuseActions(c, job); err != nil {
+		return local, err
+	}
 	past, err := joblog.Report(c.StateDir, job)
 	if err != nil {
 		return local, err

@@ -40,6 +40,7 @@ type jobSummary struct {
 	CreatedAt   time.Time        `json:"created_at"`
 	StartedAt   time.Time        `json:"started_at,omitzero"`
 	FinishedAt  time.Time        `json:"finished_at,omitzero"`
+	Actions     *event.Actions   `json:"actions,omitempty"`
 }
 
 func summarise(j store.Job) jobSummary {
@@ -47,6 +48,7 @@ func summarise(j store.Job) jobSummary {
 		ID: j.ID, Name: j.Name, State: j.State, Repository: j.Repository, PullRequest: j.PullRequest, HeadSHA: j.HeadSHA,
 		Waiting: j.Waiting(), Event: j.Event, Branch: j.Branch, Tag: j.Tag,
 		Trust: j.Trust, PolicyHash: j.PolicyHash, Attempt: j.Attempt, CreatedAt: j.Created, StartedAt: j.Started, FinishedAt: j.Finished,
+		Actions: j.Plan.Actions,
 	}
 	if j.Outcome != nil {
 		s.Conclusion, s.Cause = j.Outcome.Conclusion, j.Outcome.Cause
@@ -56,10 +58,33 @@ func summarise(j store.Job) jobSummary {
 
 // subject says what a job is for, in a form that is safe to print.
 func (s jobSummary) subject() string {
-	if s.PullRequest != 0 {
+	if s.Repository == "" {
+		return "(no repository)"
+	} else if s.PullRequest != 0 {
 		return fmt.Sprintf("%s#%d", s.Repository, s.PullRequest)
 	}
 	return s.Repository + "@" + text.Head(text.Line(cmp.Or(s.Branch, s.Tag)), 40)
+}
+
+// actionsRows returns the names and values that describe an Actions job. A native one has none.
+func actionsRows(a *event.Actions) (rows [][2]string) {
+	if a == nil {
+		return nil
+	}
+	rows = append(rows, [2]string{"Pool", fmt.Sprintf("%s, runner %s (%d), version %s", a.Pool, a.Runner, a.RunnerID, a.Program)})
+	if a.JobID == 0 {
+		return rows
+	}
+	actor := a.Actor.Login
+	if by := a.TriggeringActor; by.ID != 0 && by.ID != a.Actor.ID {
+		actor += ", run again by " + by.Login
+	}
+	fork := "no"
+	if a.Fork {
+		fork = "yes, " + cmp.Or(a.HeadRepository, "which has been deleted")
+	}
+	return append(rows, [2]string{"Workflow", fmt.Sprintf("%s, run %d, attempt %d, job %d", cmp.Or(a.WorkflowPath, a.Workflow), a.RunID, a.RunAttempt, a.JobID)},
+		[2]string{"Actor", actor}, [2]string{"Fork", fork})
 }
 
 func (v *jobsView) list(ctx context.Context, limit uint) error {
@@ -94,18 +119,28 @@ func (v *jobsView) show(ctx context.Context, job store.Job) error {
 	if v.asJSON {
 		return writeJSON(os.Stdout, struct {
 			jobSummary
+			URL     string             `json:"actions_url,omitempty"`
 			Rights  jobfile.Rights     `json:"rights"`
 			Notes   []string           `json:"notes"`
 			Asks    *store.Ask         `json:"asks,omitempty"`
 			Report  *report.Report     `json:"report"`
 			Removed retention.Removals `json:"removed,omitempty"`
-		}{summarise(job), job.Plan.Rights, job.Notes(), job.Asks(), r, gone})
+		}{summarise(job), job.ActionsURL(v.config.GitHub.URL), job.Plan.Rights, job.Notes(), job.Asks(), r, gone})
 	}
 	table := newTable()
 	fmt.Fprintf(table, "Job\t%s (%s)\nFor\t%s at %s, %s\nState\t%s, attempt %d\nResult\t%s\n",
-		job.Name, job.ID, summarise(job).subject(), job.HeadSHA, job.Trust, job.State, job.Attempt, r.Headline())
+		job.Name, job.ID, summarise(job).subject(), cmp.Or(job.HeadSHA, "no known commit"), job.Trust, job.State, job.Attempt, r.Headline())
 	if why := job.Waiting(); why != "" {
 		fmt.Fprintf(table, "Waiting\t%s\n", why)
+	}
+	for _, row := range actionsRows(job.Plan.Actions) {
+		fmt.Fprintf(table, "%s\t%s\n", row[0], text.Line(row[1]))
+	}
+	if page := job.ActionsURL(v.config.GitHub.URL); page != "" {
+		fmt.Fprintf(table, "GitHub\t%s\n", page)
+	}
+	if job.Plan.Actions != nil && job.State != store.Completed {
+		fmt.Fprintln(table, "Log\tit comes from GitHub when the job has ended")
 	}
 	for _, removed := range gone {
 		fmt.Fprintf(table, "Removed\t%s\n", text.Line(removed.String()))
@@ -139,7 +174,9 @@ func (v *jobsView) show(ctx context.Context, job store.Job) error {
 	if ask := job.Asks(); ask != nil {
 		remarks = append(remarks, "`firebreak jobs approve "+job.ID+"` would grant, for this commit alone:\n  "+strings.Join(ask.Difference, "\n  "))
 	}
-	if lines := r.AllowLines(); lines != "" {
+	if lines := r.AllowLines(); lines != "" && job.Plan.Actions != nil {
+		remarks = append(remarks, "To allow what was denied, add this to the pool "+job.Plan.Actions.Pool+" in the operator's configuration:\n"+lines)
+	} else if lines != "" {
 		remarks = append(remarks, "To allow what was denied, add this to the job on the default branch:\n"+lines)
 	}
 	err = table.Flush()

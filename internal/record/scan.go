@@ -38,6 +38,7 @@ type Summary struct {
 	machine      *event.Machine
 	outcome      *event.Outcome
 	teardown     *event.Teardown
+	fetched      *event.Fetched
 	collected    map[Name]Digest
 	began, ended time.Time
 }
@@ -113,6 +114,7 @@ func (s *Summary) read(e event.Event) {
 		s.late = cmp.Or(s.late, s.lines)
 	}
 	s.machine, s.outcome, s.teardown = cmp.Or(e.Machine, s.machine), cmp.Or(e.Finished, s.outcome), cmp.Or(e.Teardown, s.teardown)
+	s.fetched = cmp.Or(e.Fetched, s.fetched)
 	if c := e.Collected; c != nil && c.Kept() && (c.Kind == event.Artifacts || c.Kind == event.JUnit) {
 		s.collected[Name(c.Kind+".tar")] = digestPrefix + Digest(Digest(c.SHA256).Hex())
 	}

@@ -269,6 +269,9 @@ func (v *verifier) compare() (lack string, err error) {
 			return "", err
 		}
 	}
+	if lack := v.events.fetched.Lack(); lack != "" {
+		v.verdict.Warnings = append(v.verdict.Warnings, lack)
+	}
 	p := v.sealed.Predicate
 	if p.Incomplete != "" {
 		return p.Incomplete, nil

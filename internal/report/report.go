@@ -33,6 +33,8 @@ type Report struct {
 	JUnit     *event.Collected `json:"junit,omitempty"`
 	// Cache is what happened to the job's cache, in order.
 	Cache []event.Cache `json:"cache,omitempty"`
+	// Fetched says what came of an Actions job's log.
+	Fetched *event.Fetched `json:"fetched,omitempty"`
 	Inspection
 	// News is nil unless the job was compared with the default branch's run.
 	News *News `json:"new,omitempty"`
@@ -114,6 +116,8 @@ func (r *Report) Add(e event.Event) {
 		r.addDrop(*e.Drop)
 	case e.Limit != nil:
 		r.Limits = append(r.Limits, *e.Limit)
+	case e.Fetched != nil:
+		r.Fetched = e.Fetched
 	case e.Finished != nil:
 		r.finish(*e.Finished)
 	}

@@ -135,6 +135,9 @@ func (r *Report) Remarks() []string {
 	for _, l := range r.Limits {
 		remarks = append(remarks, fmt.Sprintf("%s (%s)", text.Line(l.Message), l.Setting))
 	}
+	if lack := r.Fetched.Lack(); lack != "" {
+		remarks = append(remarks, text.Line(lack))
+	}
 	return append(remarks, r.uncollected()...)
 }
 

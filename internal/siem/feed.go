@@ -49,7 +49,7 @@ func (s *sender) stored(ctx context.Context, id string) (Subject, error) {
 	}
 	return subjectOf(event.Job{
 		ID: j.ID, Name: j.Name, Repository: j.Repository, Commit: j.HeadSHA, PullRequest: j.PullRequest,
-		Author: event.Account{ID: j.Author, Login: j.AuthorLogin}, Trust: string(j.Trust),
+		Author: event.Account{ID: j.Author, Login: j.AuthorLogin}, Trust: string(j.Trust), Actions: j.Plan.Actions,
 	}), err
 }
 

@@ -235,7 +235,7 @@ func FuzzLinesStayWholeAndOnOneLine(f *testing.F) {
 	f.Fuzz(func(t *testing.T, words string, times uint16) {
 		const limit = 4096 - framing
 		words = strings.Repeat(words[:min(len(words), 200)], int(times%512)+1)
-		job := event.Job{ID: "a", Name: words, Repository: words, Commit: words, Author: event.Account{Login: words}}
+		job := event.Job{ID: "a", Name: words, Repository: words, Commit: words, Author: event.Account{Login: words}, Actions: &event.Actions{Pool: words, JobID: 71}}
 		sent := line{Version: version, ID: "a/1/1", Kind: config.EventLines, Subject: subjectOf(job), Event: &record.Line{Event: saying(words)}}
 		var in inbox
 		for _, m := range must.Get(sent.messages(limit)) {
@@ -247,6 +247,7 @@ func FuzzLinesStayWholeAndOnOneLine(f *testing.F) {
 		must.Equal(t, "lines", len(in.lines), 1)
 		var want line
 		must.Do(t, json.Unmarshal(must.Get(json.Marshal(sent)), &want))
+		must.Equal(t, "GitHub's id of the job", in.lines[0].ActionsJob, 71)
 		must.Equal(t, "the text", in.lines[0].Event.Limit.Message, want.Event.Limit.Message)
 	})
 }

@@ -58,14 +58,21 @@ type Subject struct {
 	Author      string `json:"author,omitempty"`
 	AuthorID    int64  `json:"author_id,omitempty"`
 	Trust       string `json:"trust,omitempty"`
+	// Pool and ActionsJob, which is GitHub's id, are those of a job of GitHub Actions.
+	Pool       string `json:"pool,omitempty"`
+	ActionsJob int64  `json:"actions_job,omitempty"`
 }
 
 // subjectOf bounds each text, so that the least max_line has room for a piece even if every byte needs escaping.
 func subjectOf(j event.Job) Subject {
-	return Subject{
+	s := Subject{
 		Job: j.ID, Attempt: &j.Attempt, Name: text.Head(j.Name, 128), Repository: text.Head(j.Repository, 160), Commit: text.Head(j.Commit, 64),
 		PullRequest: j.PullRequest, Author: text.Head(j.Author.Login, 64), AuthorID: j.Author.ID, Trust: j.Trust,
 	}
+	if a := j.Actions; a != nil {
+		s.Pool, s.ActionsJob = text.Head(a.Pool, 32), a.JobID
+	}
+	return s
 }
 
 // seal has what a search would want of one. The envelope is a line of its own, as it may have to go in pieces.

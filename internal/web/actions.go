@@ -28,7 +28,10 @@ func (c *call) act(verb ledger.Verb, detail, done string, take func(context.Cont
 	return api.Done{Message: done, Job: summaryOf(&job)}, err
 }
 
-var errCompleted = refuse(api.Conflict, "the job has already completed; there is nothing to cancel")
+var (
+	errCompleted = refuse(api.Conflict, "the job has already completed; there is nothing to cancel")
+	errActions   = refuse(api.Conflict, "%s", store.ErrActions)
+)
 
 func (c *call) cancel() (api.Done, error) {
 	if c.job.State == store.Completed {
@@ -46,6 +49,9 @@ func (c *call) cancel() (api.Done, error) {
 }
 
 func (c *call) retry() (api.Done, error) {
+	if c.job.Plan.Actions != nil {
+		return api.Done{}, errActions
+	}
 	latest, err := c.latest()
 	if err != nil {
 		return api.Done{}, err
@@ -61,6 +67,8 @@ func (c *call) approve() (api.Done, error) {
 	var seen api.Approval
 	err := json.NewDecoder(http.MaxBytesReader(c.w, c.r.Body, 4<<10)).Decode(&seen)
 	switch ask := c.job.Asks(); {
+	case c.job.Plan.Actions != nil:
+		return api.Done{}, errActions
 	case ask == nil:
 		return api.Done{}, refuse(api.Conflict, "this job asks for nothing that needs approval; to run it again, retry it")
 	case err != nil || seen.PolicyHash == "":

@@ -2,6 +2,7 @@ package web
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/firebreak-ci/firebreak/internal/siem"
 	"github.com/firebreak-ci/firebreak/internal/store"
@@ -16,6 +17,7 @@ func (c *call) hosts() (api.Hosts, error) {
 	status, statusErr := c.Host()
 	depth, depthErr := c.Reader.Depth(c.ctx())
 	running, _, listErr := c.Reader.List(c.ctx(), store.Filter{AllVisible: true, State: store.Running}, maxRunning)
+	running = slices.DeleteFunc(running, func(j store.Job) bool { return !j.HasVM() })
 	destinations, siemErr := c.destinations()
 	host := api.Runner{
 		Name: status.Name, Backend: status.Backend, Version: status.Version, Emulated: status.Emulated, Ready: status.Ready,

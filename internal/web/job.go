@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"strings"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/access"
@@ -40,6 +39,9 @@ func (c *call) showJob() (api.Job, error) {
 	}
 	if inspect && c.may(access.WriteRepository) {
 		shown.May.Cancel, shown.May.Retry, shown.May.Approve = j.State != store.Completed && j.Cancel == nil, latest.State == store.Completed, shown.Asks != nil
+		if j.Plan.Actions != nil {
+			shown.May.Cancel, shown.May.Retry = j.HasVM() && j.Cancel == nil, false
+		}
 	}
 	// The seal is read before the events, so that whoever is told of it has seen them all.
 	attempts, err := c.Reader.Attempts(c.ctx(), j.ID)
@@ -57,7 +59,7 @@ func (c *call) showJob() (api.Job, error) {
 
 // latest returns the job that stands for this one's commit and name now.
 func (c *call) latest() (store.Job, error) {
-	if c.job.Current {
+	if c.job.Current || c.job.Plan.Actions != nil {
 		return *c.job, nil
 	}
 	return c.Reader.CurrentJob(c.ctx(), c.job.Commit, c.job.Name, c.job.Trust)
@@ -72,8 +74,10 @@ func inert(lines []string) []string {
 }
 
 func (c *call) links() api.Links {
-	owner, name, _ := strings.Cut(c.job.Repository, "/")
-	l := api.Links{Repository: strings.TrimSuffix(c.Config.GitHub.URL, "/") + "/" + url.PathEscape(owner) + "/" + url.PathEscape(name)}
+	if c.job.Repository == "" {
+		return api.Links{}
+	}
+	l := api.Links{Repository: c.job.RepositoryURL(c.Config.GitHub.URL), Actions: c.job.ActionsURL(c.Config.GitHub.URL)}
 	if l.Commit = l.Repository + "/commit/" + url.PathEscape(c.job.HeadSHA); c.job.PullRequest != 0 {
 		l.PullRequest = fmt.Sprintf("%s/pull/%d", l.Repository, c.job.PullRequest)
 	}
@@ -87,7 +91,7 @@ func (c *call) showAttempt(now time.Time, anonymous bool) (a api.Attempt, err er
 	j := c.job
 	how := summary.Circumstances{
 		Now: now, Queued: j.Created, Waiting: j.State == store.Queued && c.attempt == 0, Running: c.running(),
-		Collects: len(j.Plan.Work.Artifacts)+len(j.Plan.Work.JUnit) > 0, Anonymous: anonymous,
+		Collects: len(j.Plan.Work.Artifacts)+len(j.Plan.Work.JUnit) > 0, Anonymous: anonymous, Actions: j.Plan.Actions != nil, Finished: j.Finished,
 	}
 	if c.attempt == j.Attempt {
 		if how.Outcome, how.Started = j.Outcome, j.Started; c.attempt == 0 {

@@ -73,10 +73,10 @@ func summaries(jobs []store.Job) []api.JobSummary {
 
 func summaryOf(j *store.Job) api.JobSummary {
 	s := api.JobSummary{
-		ID: j.ID, Name: text.Line(j.Name), State: j.State, Waiting: text.Line(j.Waiting()), Cancelling: j.State == store.Running && j.Cancel != nil,
+		ID: j.ID, Name: text.Line(j.Name), State: j.State, Waiting: text.Line(j.Waiting()), Cancelling: j.HasVM() && j.Cancel != nil,
 		Event: j.Event, Repository: text.Line(j.Repository), PullRequest: j.PullRequest, Branch: text.Line(j.Branch), Tag: text.Line(j.Tag),
 		HeadSHA: j.HeadSHA, Author: event.Account{ID: j.Author, Login: text.Line(j.AuthorLogin)}, Trust: j.Trust,
-		Attempt: j.Attempt, CreatedAt: j.Created, StartedAt: j.Started, FinishedAt: j.Finished,
+		Attempt: j.Attempt, CreatedAt: j.Created, StartedAt: j.Started, FinishedAt: j.Finished, Actions: j.Plan.Actions,
 	}
 	if j.Outcome != nil {
 		s.Conclusion, s.Cause = j.Outcome.Conclusion, j.Outcome.Cause

@@ -57,7 +57,7 @@ func (s *server) look(ctx context.Context, files reader, id string, attempt int)
 	}
 	l.close()
 	hash := fnv.New64a()
-	_, _ = fmt.Fprintln(hash, job.State, seen.Conclusion, job.WaitsFor, job.Cancel != nil, job.Current, job.Check.ID, attempts, revision)
+	_, _ = fmt.Fprintln(hash, job.State, seen.Conclusion, job.WaitsFor, job.Cancel != nil, job.Current, job.HasVM(), job.Check.ID, attempts, revision)
 	seen.Lines, seen.Bytes, seen.Revision = l.Lines(), l.Bytes(), fmt.Sprintf("%x", hash.Sum64())
 	return seen, nil
 }

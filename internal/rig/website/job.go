@@ -75,7 +75,7 @@ func (j *Job) opening() event.Job {
 	return event.Job{
 		ID: j.ID, Attempt: j.Attempt, Name: j.Name, Created: j.Created, Delivery: j.Origin, Trigger: string(j.Event), Repository: j.Repository,
 		RepositoryID: j.RepositoryID, Commit: j.HeadSHA, PullRequest: j.PullRequest, Branch: j.Branch, Tag: j.Tag,
-		Author: event.Account{ID: j.Author, Login: j.AuthorLogin}, Trust: string(j.Trust), Policy: j.PolicyHash,
+		Author: event.Account{ID: j.Author, Login: j.AuthorLogin}, Trust: string(j.Trust), Policy: j.PolicyHash, Actions: j.Plan.Actions,
 	}
 }
 

@@ -42,6 +42,8 @@ type JobSummary struct {
 	CreatedAt  time.Time `json:"created_at"`
 	StartedAt  time.Time `json:"started_at,omitzero"`
 	FinishedAt time.Time `json:"finished_at,omitzero"`
+	// Actions is set for a job of GitHub Actions. Such a job has a FinishedAt once its VM is gone, and is running until GitHub concludes it.
+	Actions *event.Actions `json:"actions,omitempty"`
 }
 
 // Job is one job, with one of its attempts in full.
@@ -85,12 +87,14 @@ type Ask struct {
 	Difference []string `json:"difference"`
 }
 
-// Links lead to GitHub.
+// Links lead to GitHub. They are empty for a record that belongs to no repository.
 type Links struct {
 	Repository  string `json:"repository"`
 	Commit      string `json:"commit"`
 	PullRequest string `json:"pull_request,omitempty"`
 	Check       string `json:"check,omitempty"`
+	// Actions is the job's own page, if it is one of GitHub Actions.
+	Actions string `json:"actions,omitempty"`
 }
 
 // May is what the caller may do with the job, as it is now.
@@ -118,6 +122,8 @@ type Attempt struct {
 	Network NetworkTotals `json:"network"`
 	// Artifacts is absent unless some were kept.
 	Artifacts *ArtifactTotals `json:"artifacts,omitempty"`
+	// LogLack says why the log of an Actions job is missing, or not whole.
+	LogLack string `json:"log_lack,omitempty"`
 	// TornDown says that the host confirmed the VM's removal. It is absent until that is known.
 	TornDown *bool `json:"torn_down,omitempty"`
 	// Seal is the digest of the record's seal, once it has one.

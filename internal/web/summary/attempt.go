@@ -22,6 +22,9 @@ type Circumstances struct {
 	Waiting, Running bool
 	// Collects says that the job names files to collect.
 	Collects bool
+	// Actions says that the job is one of GitHub Actions, whose VM was gone at Finished.
+	Actions  bool
+	Finished time.Time
 	// Outcome, if set, stands above the record's.
 	Outcome *event.Outcome
 	// Anonymous leaves out all that could tell of the host, or of the operator's network.
@@ -58,6 +61,7 @@ func (s *Summary) Attempt(c Circumstances) (a api.Attempt, logOffsets []int64) {
 	if kept := r.Artifacts; kept != nil && kept.Kept() {
 		a.Artifacts = &api.ArtifactTotals{Files: kept.Files, Bytes: kept.Size, SHA256: kept.SHA256}
 	}
+	a.LogLack = text.Head(text.Line(r.Fetched.Lack()), 4*maxField)
 	if s.teardown != nil {
 		a.TornDown = new(s.teardown.Confirmed)
 	}
@@ -102,6 +106,10 @@ func (s *Summary) shownPhases(c Circumstances, unfinished bool) []api.Phase {
 		started = c.Now
 	}
 	phases := append([]api.Phase{{Name: api.PhaseQueued, StartedAt: c.Queued, DurationMS: between(c.Queued, started), Running: c.Waiting}}, s.phases...)
+	if c.Actions {
+		// Its runner's boot, and any time that it was idle, are not the job's.
+		return append(phases[:1], api.Phase{Name: event.PhaseSteps, StartedAt: started, DurationMS: between(started, cmp.Or(c.Finished, c.Now)), Running: c.Finished.IsZero()})
+	}
 	last := phases[len(phases)-1]
 	next := map[event.PhaseName]event.PhaseName{
 		api.PhaseQueued: event.PhaseBoot, event.PhaseBoot: event.PhaseAttach, event.PhaseAttach: event.PhaseCheckout,

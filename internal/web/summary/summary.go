@@ -152,7 +152,7 @@ func (s *Summary) addOwn(e event.Event) {
 	case e.StepFinished != nil && isStep(e.StepFinished.Index):
 		s.running = nil
 		s.report.Add(e)
-	case e.StepSkipped != nil && isStep(e.StepSkipped.Index), e.Collected != nil,
+	case e.StepSkipped != nil && isStep(e.StepSkipped.Index), e.Collected != nil, e.Fetched != nil,
 		e.Limit != nil && len(s.report.Limits) < maxRemarks, e.Cache != nil && len(s.report.Cache) < maxRemarks:
 		s.report.Add(e)
 	}

@@ -22,7 +22,9 @@ export function actions(job, done) {
   return [
     job.may.cancel && !job.cancelling && button('cancel', 'stop', 'Cancel', {
       title: 'Cancel this job?',
-      content: () => h('p.muted', 'Its VM is destroyed, and its Check ends as cancelled. The log and the record are kept.'),
+      content: () => h('p.muted', job.actions
+        ? 'Its VM is destroyed. GitHub fails the job once it misses the runner, and may have no log to give. To end the whole run, cancel it on GitHub.'
+        : 'Its VM is destroyed, and its Check ends as cancelled. The log and the record are kept.'),
       confirm: 'Cancel the job',
       danger: true,
     }),
@@ -31,6 +33,7 @@ export function actions(job, done) {
       content: () => h('p.muted', 'The same commit runs in a new VM. This run’s log and record are kept.'),
       confirm: 'Run again',
     }),
+    job.links.actions && job.state === 'completed' && h('span.muted', 'To run it again, use GitHub.'),
     job.may.approve && job.asks && button('approve', 'check', 'Approve', {
       title: 'Approve this commit?',
       content: () => [

@@ -6,7 +6,7 @@ import { ago, count, duration, elapsed, shortCommit } from '../lib/format.js';
 import { describeStatus, statusBadge, statusIcon } from '../lib/status.js';
 import { notice } from '../lib/widgets.js';
 import { sentence } from '../lib/states.js';
-import { accountName, labelled, origin, statusOf, trustBadge } from './summary.js';
+import { authorName, labelled, origin, statusOf, trustBadge } from './summary.js';
 
 const isLatest = (job) => job.shown.number === job.attempt;
 
@@ -35,15 +35,16 @@ export function header(job, actions) {
   return [
     h('div.job-title',
       statusIcon(status),
-      h('h1', h('a.job-repository', { href: withQuery('/', { repository: job.repository }), 'data-key': 'repository' }, foreign(job.repository)), h('span.slash', ' / '), foreign(job.name)),
+      h('h1', job.repository && [h('a.job-repository', { href: withQuery('/', { repository: job.repository }), 'data-key': 'repository' }, foreign(job.repository)), h('span.slash', ' / ')], foreign(job.name)),
       statusBadge(status)),
     h('div.actions', attempts(job), actions),
     h('div.job-meta',
       outward(job.links.pull_request, 'origin', origin(job)),
-      outward(job.links.commit, 'commit', labelled('commit', code(shortCommit(job.head_sha)))),
-      labelled('user', foreign(accountName(job.author))),
+      job.head_sha && outward(job.links.commit, 'commit', labelled('commit', code(shortCommit(job.head_sha)))),
+      labelled('user', foreign(authorName(job))),
       timing(job),
       job.links.check && outward(job.links.check, 'check', labelled('check', 'Check on GitHub')),
+      job.links.actions && outward(job.links.actions, 'actions', labelled('check', 'Job on GitHub')),
       trustBadge(job.trust)),
   ];
 }
@@ -52,6 +53,7 @@ function result(job) {
   const { outcome, headline } = job.shown;
   if (isLatest(job) && job.waiting) return notice('plain', 'clock', h('strong', 'Waiting. '), foreign(sentence(job.waiting)));
   if (isLatest(job) && job.cancelling) return notice('plain', 'stop', 'The job has been told to stop.');
+  if (job.state === 'running' && job.finished_at) return notice('plain', 'clock', 'The VM is gone. GitHub has yet to give the job’s result and its log.');
   if (!outcome || outcome.conclusion === 'success') return null;
   const { tone } = describeStatus(outcome.conclusion);
   const more = outcome.message && !headline.toLowerCase().includes(outcome.message.toLowerCase());
@@ -68,6 +70,7 @@ export function notices(job, tabLink) {
   return [
     result(job),
     denials > 0 && notice('bad', 'ban', h('strong', `${count(denials, 'attempt')} to reach the network ${denials === 1 ? 'was' : 'were'} denied. `), tabLink('network', 'See what and why')),
+    job.shown.log_lack && notice('warn', 'alert', foreign(sentence(job.shown.log_lack))),
     job.asks && notice('warn', 'shield', h('strong', 'What an approval would grant, for this commit alone'), grants(job.asks)),
     job.shown.torn_down === false && notice('bad', 'alert', 'The host could not confirm that this job’s VM was removed.'),
     !isLatest(job) && notice('plain', 'info', 'This is an earlier attempt. ', h('a', { href: jobURL(job.id) }, 'Go to the latest')),

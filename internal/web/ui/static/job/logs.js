@@ -23,7 +23,9 @@ export function logShortcuts(current) {
   bind('J', 'Stretch the link by a line', (viewer) => viewer.moveChoice(1, true));
 }
 
-function nothingYet(job) {
+function nothingYet(job, part) {
+  if (job.actions && part === 'lines' && !job.shown.seal) return empty('clock', 'The log comes when the job ends', 'This host then gets it from GitHub, and seals it. Until then, follow it there.');
+  if (job.shown.log_lack && part === 'lines') return empty('terminal', 'No log', 'It could not be had from GitHub.');
   if (job.state === 'queued') return empty('clock', 'Waiting to start', sentence(job.waiting ?? 'the log appears here as it is written'));
   if (isLive(job)) return empty('terminal', 'Starting', 'Output appears here as it is written.');
   return empty('terminal', 'Nothing was written', job.shown.number ? 'The job ended before it had any output.' : 'This job did not run.');
@@ -40,7 +42,7 @@ function viewerOf(routes, part, options) {
     if (gone()) return;
     measured = true;
     hasLines ||= total > 0;
-    viewer.say(!hasLines && nothingYet(job));
+    viewer.say(!hasLines && nothingYet(job, part));
     viewer.grow(total, bytes);
   }
   const measure = () => routes.get(part, { from: 1, count: 1 }).then(({ total, bytes }) => grow(total, bytes), (error) => {

@@ -27,7 +27,7 @@ function hostTable(hosts, steps) {
     { title: 'Host', cell: (host) => (host.host ? audited({ host: host.host }, hostName(host)) : hostName(host)) },
     { title: 'Verdict', kind: 'tight', cell: (host) => verdictBadge(host.verdict) },
     { title: 'Why', cell: why },
-    { title: 'Steps', cell: (host) => host.steps.map((index, i) => [i > 0 && ', ', foreign(stepName(steps, index))]) },
+    ...(steps.length ? [{ title: 'Steps', cell: (host) => host.steps.map((index, i) => [i > 0 && ', ', foreign(stepName(steps, index))]) }] : []),
     { title: 'Times', kind: 'number', cell: (host) => number(host.count) },
     { title: 'Sent', kind: 'number', cell: allowed((host) => bytes(host.bytes_up)) },
     { title: 'Received', kind: 'number', cell: allowed((host) => bytes(host.bytes_down)) },
@@ -53,7 +53,11 @@ const credentialTable = (credentials) => table('Credentials', [
   { title: 'Requests', kind: 'number', cell: (c) => number(c.requests) },
 ], credentials);
 
-function draw(network, steps) {
+const whereToAllow = (pool) => (pool
+  ? `The operator can add this to the pool ${pool}, under actions.pools in the daemon’s configuration. It then holds for every job of that pool.`
+  : 'Add this to the job in .firebreak.yml. It takes effect once it is on the default branch, or approved.');
+
+function draw({ network, steps, pool }) {
   const { totals, hosts, packages, credentials, allow } = network;
   const refused = network.refused_requests;
   const credentialCard = credentials.length > 0 && card({ title: 'Credentials', note: 'The host added these on the way out. The job never had them.' }, credentialTable(credentials));
@@ -71,7 +75,7 @@ function draw(network, steps) {
     network.timeline.length > 0 && card({ title: 'Activity', aside: legend() }, networkChart(network, steps)),
     card({ title: 'Hosts' }, hostTable(hosts, steps)),
     refused.length > 0 && card({ title: 'Refused requests' }, refusedTable(refused)),
-    allow && card({ title: 'If the job should reach these', note: 'Add this to the job in .firebreak.yml. It takes effect once it is on the default branch, or approved.' },
+    allow && card({ title: 'If the job should reach these', note: whereToAllow(pool) },
       h('div.card-body', h('div.snippet', h('pre', allow), copyButton(allow, 'Copy the rules')))),
     packages.length > 0 && card({ title: 'Packages' }, packageTable(packages, steps)),
     credentialCard,
@@ -81,12 +85,14 @@ function draw(network, steps) {
 export function networkTab(routes) {
   const element = h('div.stack', loading());
   let steps;
-  const fetchData = async () => ({ network: await routes.get('network'), steps });
-  const update = whenNetworkChanges(() => load(element, fetchData, (data) => draw(data.network, data.steps), { quiet: true }));
+  let pool;
+  const fetchData = async () => ({ network: await routes.get('network'), steps, pool });
+  const update = whenNetworkChanges(() => load(element, fetchData, draw, { quiet: true }));
   return {
     element,
     update(job) {
       steps = job.shown.steps;
+      pool = job.actions?.pool;
       update(job);
     },
   };

@@ -7,7 +7,7 @@ import { card, copyButton, downloadLink, facts, notice, table } from '../lib/wid
 import { findingTable } from '../audit/findings.js';
 import { eventsCard } from './events.js';
 import { processCard } from './processes.js';
-import { accountName } from './summary.js';
+import { accountName, authorName } from './summary.js';
 
 const VERDICTS = {
   valid: { tone: 'good', icon: 'seal', title: 'The record is valid' },
@@ -31,7 +31,7 @@ function sealCard({ seal, predicate, verdict }) {
     ['Key', digest(verdict.key)],
     ['Events', number(predicate.events)],
     ['Commit', digest(job.commit)],
-    ['Author', job.id && [foreign(accountName(job.author)), `, ${job.trust}`]],
+    ['Author', job.id && [foreign(authorName(job)), `, ${job.trust}`]],
     ['Approver', job.approver && foreign(accountName(job.approver))],
     ['Delivery', digest(job.delivery)],
     ['Policy', digest(job.policy)],
@@ -41,14 +41,14 @@ function sealCard({ seal, predicate, verdict }) {
   ]));
 }
 
-function offlineCard({ seal }, fileName) {
+function offlineCard({ seal, predicate }, fileName) {
   // What is pasted into a shell is made only of text that has been checked.
   const pin = /^sha256:[0-9a-f]{64}$/.test(seal) ? ` \\\n  --seal ${seal}` : '';
   const command = `firebreak audit verify ${fileName.replace(/[^\w.-]/g, '_')} --key firebreak.pub${pin}`;
   return card({ title: 'Verify it yourself', note: 'This needs no daemon and no root, nor any trust in this page.' }, h('div.card-body.stack',
     h('p', 'Get the public key from the operator, who prints it with ', code('firebreak audit key'), '. Download the record, and run:'),
     h('div.snippet', h('pre', command), copyButton(command, 'Copy the command')),
-    h('p.muted', 'Compare the seal’s digest with the one in the job’s Check, which GitHub keeps.')));
+    !predicate.job.actions && h('p.muted', 'Compare the seal’s digest with the one in the job’s Check, which GitHub keeps.')));
 }
 
 const fileCard = (files) => card({ title: `${count(files.length, 'file')} under the seal` }, table('Files under the seal', [

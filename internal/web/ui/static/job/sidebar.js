@@ -27,6 +27,19 @@ function steps(list, showStep) {
       statusIcon(step.state), h('span.clip', foreign(step.name)), h('span.muted', stepDuration(step)))))));
 }
 
+function workflow({ actions }) {
+  if (!actions) return null;
+  const again = actions.triggering_actor && actions.triggering_actor.id !== actions.actor?.id;
+  return card({ title: 'GitHub Actions' }, facts([
+    ['Pool', foreign(actions.pool)],
+    ['Runner', actions.runner && [foreign(actions.runner), ', version ', foreign(actions.program)]],
+    ['Workflow', actions.job_id && foreign(actions.workflow_path ?? actions.workflow ?? '')],
+    ['Attempt', actions.run_attempt && String(actions.run_attempt)],
+    ['Actor', actions.actor && [foreign(accountName(actions.actor)), again && [', run again by ', foreign(accountName(actions.triggering_actor))]]],
+    ['Fork', actions.job_id && (actions.fork ? ['Yes, ', foreign(actions.head_repository ?? 'which has been deleted')] : 'No')],
+  ]));
+}
+
 function details(job, tabs) {
   const { rights, shown } = job;
   const { machine } = shown;
@@ -54,7 +67,7 @@ export function sidebar(routes, tabs, showStep) {
     element: h('aside.stack.job-side', { 'aria-label': 'Summary' }, network, rest),
     update(job) {
       if (job.shown.number && !job.shown.removed.includes('events')) updateNetwork(job);
-      refill(rest, steps(job.shown.steps, showStep), details(job, tabs));
+      refill(rest, steps(job.shown.steps, showStep), workflow(job), details(job, tabs));
     },
   };
 }
