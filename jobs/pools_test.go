@@ -1,15 +1,24 @@
 package jobs
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
+	"sync"
 	"testing"
 
+	"github.com/firebreak-ci/firebreak/internal/actions"
+	"github.com/firebreak-ci/firebreak/internal/actions/runner"
+	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/github"
+	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/rig/fakegithub"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 )
 
-const onePool = "actions: {pools: [{org: acme, labels: [firebreak], max: 2}]}"
+const onePool = "actions: {poll_every: 1h, pools: [{repository: acme/app, labels: [firebreak], max: 2}]}"
 
 func TestThePoolsHearOfEachJobOnce(t *testing.T) {
 	r := newStoppedRig(t, onePool)
@@ -41,4 +50,62 @@ func TestThePoolsHearOfEachJobOnce(t *testing.T) {
 	must.Lack(t, fmt.Sprint(r.hub.Requests()), "/attempts")
 	tasks, _, _, err := r.store.Pending(t.Context())
 	must.Equal(t, "tasks", fmt.Sprint(tasks, err), "0 <nil>")
+}
+
+type openPolicy struct{ actions.Policy }
+
+func (openPolicy) Terms(_ context.Context, t actions.Target) (runner.Terms, error) {
+	return runner.Terms{Pool: t.Name, Rights: t.Rights}, nil
+}
+func (openPolicy) Admit(actions.Target, runner.Terms, actions.Job) error { return nil }
+
+// fakeRunner takes the job that is queued, and passes it as soon as it is admitted.
+type fakeRunner struct {
+	hub     *fakegithub.Server
+	signals chan runner.Signal
+	job     fakegithub.Job
+	end     sync.Once
+}
+
+func (f *fakeRunner) Signals() <-chan runner.Signal { return f.signals }
+
+func (f *fakeRunner) Start(_ context.Context, jit github.JIT) error {
+	f.hub.SetOnline(jit.RunnerID, true)
+	f.signals <- runner.Signal{Listening: true}
+	if job, took := f.hub.Take(jit.RunnerID); took {
+		f.job = job
+		f.signals <- runner.Signal{Took: &runner.Hint{Repository: job.Repository.FullName, RunID: job.RunID, RunAttempt: job.Attempt}}
+	}
+	return nil
+}
+
+func (f *fakeRunner) Admit() {
+	f.hub.Complete(f.job.ID, "success", "from GitHub")
+	_ = f.Destroy()
+}
+
+func (f *fakeRunner) Destroy() error {
+	f.end.Do(func() {
+		f.signals <- runner.Signal{Ended: &runner.End{Exit: runner.Done}}
+		close(f.signals)
+	})
+	return nil
+}
+
+func TestADeliveryGetsItsJobARunnerAndARecord(t *testing.T) {
+	r := newStoppedRig(t, onePool+"\njobs: {max_running: 1}")
+	r.hub.EnableActions()
+	r.policy, r.bootRunner = openPolicy{}, func(context.Context, runner.Terms, event.Sink) (actions.Machine, error) {
+		return &fakeRunner{hub: r.hub, signals: make(chan runner.Signal, 3)}, nil
+	}
+	r.start()
+	r.await(r.open(1, "wait"), "in_progress")
+	must.Do(t, r.hub.Send("workflow_job", r.repo.Queue(fakegithub.Job{Labels: []string{"firebreak"}}).Payload()))
+	must.Eventually(t, "the pool to wait for the native job's slot", func() bool {
+		return strings.Contains(fmt.Sprint(must.Get(r.store.Pools(t.Context()))), "jobs.max_running")
+	})
+	r.machines.release <- struct{}{}
+	must.Eventually(t, "its record", func() bool { return len(r.jobs()) == 2 })
+	p, _ := r.sealed(r.lastJob().ID, 1, record.Valid)
+	must.Equal(t, "the record", fmt.Sprintln(p.Job.Name, p.Outcome.Conclusion, joblog.Of(r.config.StateDir, p.Job.ID, 1).Tail(99)), "CI / build success from GitHub\n")
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/firebreak-ci/firebreak/internal/actions"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/github"
@@ -121,6 +122,9 @@ type site struct {
 	hook     http.Handler
 	machines *fakeMachines
 	stop     func()
+	// policy and bootRunner are for a site with pools.
+	policy     actions.Policy
+	bootRunner bootRunner
 }
 
 func openSite(configFile string, log io.Writer) *site {
@@ -139,7 +143,7 @@ func (s *site) startWith(m machines) {
 	ctx, cancel := context.WithCancel(context.Background())
 	stopControl := must.Get(s.Start(ctx))
 	var working sync.WaitGroup
-	working.Go(func() { s.newWorker(m).work(ctx) })
+	working.Go(func() { s.workWithPools(ctx, m, s.policy, s.bootRunner) })
 	s.stop = sync.OnceFunc(func() {
 		cancel()
 		working.Wait()

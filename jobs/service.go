@@ -19,6 +19,8 @@ import (
 	"github.com/riverqueue/river"
 	"github.com/sirupsen/logrus"
 
+	"github.com/firebreak-ci/firebreak/internal/actions/program"
+	poolterms "github.com/firebreak-ci/firebreak/internal/actions/terms"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/github"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
@@ -164,9 +166,11 @@ func (s *Service) keepHolds(ctx context.Context) error {
 	return err
 }
 
-// Work runs queued jobs on host until ctx ends. The jobs that this interrupts go back into the queue.
+// Work runs queued jobs and the pools' runners on host until ctx ends. The native jobs that this interrupts go back into the queue.
 func (s *Service) Work(ctx context.Context, host *machine.Host) {
-	s.newWorker(realMachines{host}).work(ctx)
+	programs := program.NewKeeper(s.config, s.github, s.log)
+	defer programs.Close()
+	s.workWithPools(ctx, realMachines{host}, poolterms.New(s.config, s.github, programs, host, s.log), bootOn(host))
 }
 
 func (s *Service) newWorker(m machines) *worker {

@@ -128,7 +128,7 @@ func (r room) less(vm store.Contender, later units.Size) room {
 // countedMachines is an actions.Machines. A VM reserves its disk as it boots, and for as long as it lives the host counts that.
 type countedMachines struct {
 	*worker
-	boot func(context.Context, runner.Terms, event.Sink) (actions.Machine, error)
+	boot bootRunner
 }
 
 func (c countedMachines) Boot(ctx context.Context, terms runner.Terms, sink event.Sink) (actions.Machine, error) {
