@@ -8,6 +8,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -15,6 +16,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 )
@@ -177,6 +179,28 @@ func TestPushNamesTheCommitAndNotTheTag(t *testing.T) {
 	}
 }
 
+const queued = `{"action":"queued","repository":{"id":5,"full_name":"acme/app","default_branch":"main"},
+	"workflow_job":{"id":12000000001,"run_id":8,"run_attempt":2,"name":"test \ud83d","workflow_name":null,"head_sha":"` + sha + `","labels":["Firebreak"],
+	"status":"queued","conclusion":null,"runner_id":null,"runner_name":null,"created_at":"2031-01-15T18:00:00Z","steps":[{"status":"new"}]}}`
+
+func TestWorkflowJob(t *testing.T) {
+	want := WorkflowJob{
+		ID: 12000000001, RunID: 8, RunAttempt: 2, Name: "test \ufffd", HeadSHA: sha, Labels: []string{"Firebreak"}, Status: "queued",
+		Created: time.Date(2031, 1, 15, 18, 0, 0, 0, time.UTC),
+	}
+	must.Equal(t, "with no runner", fmt.Sprint(*must.Get(Parse("workflow_job", []byte(queued))).WorkflowJob), fmt.Sprint(want))
+	want.RunnerID, want.RunnerName = 7, "one"
+	taken := strings.Replace(queued, `"runner_id":null,"runner_name":null`, `"runner_id":7,"runner_name":"one"`, 1)
+	must.Equal(t, "with one", fmt.Sprint(*must.Get(Parse("workflow_job", []byte(taken))).WorkflowJob), fmt.Sprint(want))
+
+	for good, bad := range map[string]string{
+		"12000000001": "0", `"run_id":8`: `"run_id":null`, `"run_attempt":2`: `"run_attempt":-1`, `"runner_id":null`: `"runner_id":-1`, sha: "../x", `["Firebreak"]`: `"Firebreak"`,
+	} {
+		_, err := Parse("workflow_job", []byte(strings.Replace(queued, good, bad, 1)))
+		must.Fail(t, err, "workflow_job")
+	}
+}
+
 func TestUnknownEventsAreTaken(t *testing.T) {
 	w := newReceiver().post(t, `{"action":{"new":"shape"},"repository":"text"}`, header("X-GitHub-Event", "something_new"))
 	must.Equal(t, "status", w.Code, http.StatusAccepted)
@@ -185,6 +209,9 @@ func TestUnknownEventsAreTaken(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(opened))
 	f.Add([]byte(`{"pull_request":null}`))
+	f.Add([]byte(queued))
+	f.Add([]byte(strings.Replace(queued, sha, "../..", 1)))
+	f.Add([]byte(`{"workflow_job":null}`))
 	f.Add([]byte(opened[:len(opened)-1] + `,"ref":"refs/heads/x","before":"` + sha + `","after":"` + sha + `","check_run":{"head_sha":"` + sha + `"},
 		"merge_group":{"head_sha":"` + sha + `","base_sha":"` + sha + `","head_ref":"refs/heads/q"}}`))
 	f.Fuzz(func(t *testing.T, payload []byte) {
@@ -193,6 +220,7 @@ func FuzzParse(f *testing.F) {
 			"push":         func(e Event) string { return cmp.Or(e.Push.Commit, noCommit) },
 			"merge_group":  func(e Event) string { return e.MergeGroup.HeadSHA },
 			"check_run":    func(e Event) string { return e.Check.HeadSHA },
+			"workflow_job": func(e Event) string { return e.WorkflowJob.HeadSHA },
 		} {
 			e, err := Parse(name, payload)
 			if err != nil {

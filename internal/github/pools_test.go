@@ -279,3 +279,27 @@ func TestActionsDomains(t *testing.T) {
 	p.hub.SetDomains(fakegithub.Domains{Actions: []string{"a.example.test"}, Inbound: []string{"*.example.test", "b.example.test"}})
 	must.Equal(t, "some", fmt.Sprint(must.Get(p.ActionsDomains(t.Context(), p.org))), "{[a.example.test] [b.example.test *.example.test]}")
 }
+
+func TestTheStandInHandsOutJobsAsGitHubDoes(t *testing.T) {
+	p := newPools(t)
+	site, lib := p.hub.AddWithoutGit("acme/site"), p.hub.AddWithoutGit("acme/lib")
+	lib.SetVisibility(fakegithub.Private)
+	group := p.hub.SetGroup("acme", fakegithub.Group{Name: "some", Selected: []*fakegithub.Repository{p.stored, site}})
+	runner := p.hub.AddRunner(fakegithub.Runner{Scope: "acme", Group: group, Labels: labels}).ID
+	refused := func(repo *fakegithub.Repository, why string, more ...string) fakegithub.Job {
+		job, err := p.hub.Assign(repo.Queue(fakegithub.Job{Labels: append(more, labels...)}).ID, runner)
+		must.Fail(t, err, why)
+		return job
+	}
+	first := refused(p.stored, "offline")
+	p.hub.SetOnline(runner, true)
+	refused(p.stored, "lacks a label", "linux")
+	refused(p.hub.AddWithoutGit("other/app"), "scope")
+	refused(lib, "group is not for")
+	refused(site, "no public repository")
+	taken, _ := p.hub.Take(runner)
+	must.Equal(t, "the job taken", taken.ID, first.ID)
+	refused(p.stored, "has a job")
+	p.hub.Cancel(first.ID)
+	refused(p.stored, "not registered")
+}
