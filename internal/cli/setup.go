@@ -93,6 +93,7 @@ func addAppFlags(cmd *cobra.Command, o *setup.Options) {
 	flags.StringVar(&o.Approval, "approval", "", "`WHICH` pull requests from forks wait: first-time, forks or never (default first-time)")
 	flags.StringVar(&o.AllowImages, "allow-images", "", "a `LIST` of the images that job files may name, or none (default golang:*,node:*,python:*,rust:*)")
 	flags.StringVar(&o.EgressCeiling, "egress-ceiling", "", "a `LIST` of the most that job files may allow, or none (default *)")
+	flags.StringVar(&o.Actions, "actions", "", "run GitHub Actions jobs too, in a pool for this `SCOPE`: an organisation, or owner/name (default none)")
 	flags.StringVar(&o.StateDir, "state-dir", "", "the daemon's `DIR` (default "+config.Default().StateDir+")")
 	flags.StringVar(&o.FormFile, "form", "", "also write the form to a new `FILE`, for a browser that cannot open the public address")
 	flags.DurationVar(&o.PingWait, "ping-wait", time.Minute, "wait this `LONG` for GitHub's ping")

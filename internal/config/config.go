@@ -213,8 +213,11 @@ func (c *Config) CheckServe() error {
 		need(c.GitHub.ClientSecretFile == "", "github.client_secret_file", "a file that holds a client secret of the App")
 		need(c.PublicURL == "", "public_url", "the address to which GitHub sends people back after they sign in")
 	}
-	return errors.Join(append(errs, c.CheckTLS(), c.Credentials.Check(), c.Egress.CheckFiles(), c.Audit.SIEM.CheckFiles(), c.Actions.check(c.Repositories))...)
+	return errors.Join(append(errs, c.CheckTLS(), c.Credentials.Check(), c.Egress.CheckFiles(), c.Audit.SIEM.CheckFiles(), c.CheckPools())...)
 }
+
+// CheckPools is the part of CheckServe that is about Actions pools.
+func (c *Config) CheckPools() error { return c.Actions.check(c.Repositories) }
 
 // Ceiling returns the most that any job file may grant.
 func (c *Config) Ceiling() jobfile.Rights {

@@ -34,6 +34,8 @@ type Manifest struct {
 	PublicURL, RedirectURL string
 	// Public lets any account install the App.
 	Public bool
+	// OrgPools and RepoPools add what Actions pools of each kind need.
+	OrgPools, RepoPools bool
 }
 
 // Form returns where a browser must post, and the value of its field "manifest".
@@ -42,6 +44,8 @@ func (m Manifest) Form(c config.GitHub, state string) (action, manifest string, 
 		URL    string `json:"url"`
 		Active bool   `json:"active"`
 	}
+	permissions, events := actionsRights(m.OrgPools, m.RepoPools)
+	maps.Copy(permissions, neededPermissions)
 	data, err := json.Marshal(struct {
 		Name        string            `json:"name"`
 		URL         string            `json:"url"`
@@ -54,7 +58,7 @@ func (m Manifest) Form(c config.GitHub, state string) (action, manifest string, 
 		Events      []string          `json:"default_events"`
 	}{
 		m.Name, m.PublicURL, "Runs each CI job in its own microVM.", hook{m.PublicURL + "/webhook", true}, m.RedirectURL,
-		[]string{m.PublicURL + CallbackPath}, m.Public, neededPermissions, neededEvents,
+		[]string{m.PublicURL + CallbackPath}, m.Public, permissions, slices.Concat(neededEvents, events),
 	})
 	action = c.URL
 	if m.Organisation != "" {
@@ -92,7 +96,7 @@ func (r Registration) CheckActionsRights(orgPools, repoPools bool) error {
 
 func actionsRights(orgPools, repoPools bool) (permissions map[string]string, events []string) {
 	if !orgPools && !repoPools {
-		return nil, nil
+		return map[string]string{}, nil
 	}
 	permissions = map[string]string{"actions": "read"}
 	if orgPools {

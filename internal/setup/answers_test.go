@@ -39,7 +39,7 @@ func FuzzAnswers(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, answer string) {
-		for _, a := range []Answers{{StateDir: "/" + answer}, {Repositories: answer}, {PublicURL: "ci.example.test/" + answer}, {EgressCeiling: answer}, {AllowImages: answer}} {
+		for _, a := range []Answers{{StateDir: "/" + answer}, {Repositories: answer}, {PublicURL: "ci.example.test/" + answer}, {EgressCeiling: answer}, {AllowImages: answer}, {Actions: "acme/" + answer}} {
 			if a.PublicURL == "" {
 				a.PublicURL = "ci.example.test"
 			}

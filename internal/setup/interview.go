@@ -27,6 +27,7 @@ type Answers struct {
 	Repositories, Approval     string
 	AllowImages, EgressCeiling string
 	StateDir                   string
+	Actions                    string
 }
 
 const (
@@ -109,7 +110,7 @@ func (d *draft) takeList(key, comment string) func(string) error {
 
 // interview fills in all of the draft that does not come from GitHub. What the file has already is the default.
 func (s *session) interview(ctx context.Context, d *draft) error {
-	for _, part := range []func(context.Context, *draft) error{s.askWhere, s.askTLS, s.askApp, s.askPolicy} {
+	for _, part := range []func(context.Context, *draft) error{s.askWhere, s.askTLS, s.askApp, s.askPolicy, s.askPool} {
 		if err := part(ctx, d); err != nil {
 			return err
 		}
@@ -208,6 +209,7 @@ func (s *session) explain(c *config.Config) {
 	s.say("  images.allow    %s\n                  The images that a job file may name, besides the default one.", cmp.Or(strings.Join(c.Images.Allow, ", "), "none"))
 	s.say("  egress.ceiling  %s\n                  The most that a job file may allow. A job reaches only the hosts that\n"+
 		"                  its repository's default branch lists, and no private address.", c.Egress.Ceiling)
+	s.explainPools(c)
 	if c.Egress.Proxy != nil {
 		s.say("  egress.proxy    %s", c.Egress.Proxy)
 	}

@@ -40,7 +40,7 @@ func formPage(c *config.Config, name, action, manifest string) page {
 	}
 	return page{
 		Heading: "Register " + name, Action: action, Manifest: manifest, status: http.StatusOK, formTargets: targets,
-		Text: "The App may write Checks, and read code, pull requests and merge queues. " +
+		Text: "The App may write Checks, and read code, pull requests and merge queues. " + poolRights(c) +
 			"If the page that GitHub sends you back to does not open, paste its address into the terminal.",
 	}
 }

@@ -36,8 +36,10 @@ func (s *session) register(ctx context.Context, f *folder, d *draft) error {
 	mux.Handle("/webhook", box)
 	r := &registration{s, f, d, newSite(mux), map[string]bool{}}
 	probe, formURL := newProbe(mux), d.config.PublicURL+r.site.path()
+	orgPools, repoPools := poolKinds(d.config)
 	action, manifest, err := github.Manifest{
 		Name: s.Name, Organisation: s.Organisation, Public: s.PublicApp, PublicURL: d.config.PublicURL, RedirectURL: formURL + "/done",
+		OrgPools: orgPools, RepoPools: repoPools,
 	}.Form(d.config.GitHub, r.site.state)
 	if err != nil {
 		return err

@@ -109,6 +109,8 @@ func TestQuestionsOnATerminal(t *testing.T) {
 	p.answer("repositories", "acme")
 	p.answer("repositories", "")
 	p.answer("forks wait", "")
+	p.answer("GitHub Actions", "yes")
+	p.answer("GitHub Actions", "")
 	comeback := w.create(p)
 	for _, answer := range []string{"does not know that code", "tried already"} {
 		p.enter(codeOf(comeback)[1:])

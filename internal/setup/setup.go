@@ -48,6 +48,9 @@ func Run(ctx context.Context, o Options) error {
 	}
 	if d.config.GitHub.AppID != 0 && !o.Force {
 		s.say("%s already has App %d, so nothing is changed. To register another in its place, add --force.", o.ConfigFile, d.config.GitHub.AppID)
+		if o.Actions != "" {
+			s.say("To run GitHub Actions jobs with this App, write a pool as docs/actions.md shows. This check then names the permissions to add.")
+		}
 		return s.recheck(ctx, d.config)
 	}
 	if err := s.mayChange(ctx, folder); err != nil {
@@ -139,8 +142,10 @@ func (s *session) finish(ctx context.Context, c *config.Config, box *inbox) erro
 	}
 	registered, err := app.Registration(ctx)
 	if err == nil {
-		if err := registered.CheckRights(); err != nil {
-			s.say("Warning: %v.", err)
+		for _, err := range []error{registered.CheckRights(), registered.CheckActionsRights(poolKinds(c))} {
+			if err != nil {
+				s.say("Warning: %v.", err)
+			}
 		}
 		err = (&pingCheck{console: s.console, app: app, config: c, inbox: box}).run(ctx, s.PingWait)
 		s.sayNext(registered, box == nil)
