@@ -20,8 +20,10 @@ const (
 	// namingTimeout is how long a job is held back for GitHub to say which it is.
 	namingTimeout = 10 * time.Minute
 	// pickUpTime is more than the minute after which GitHub takes a job back from a runner that has not picked it up.
-	// Until then, or until the guest says that it has the job, the runner can still get another.
 	pickUpTime = 90 * time.Second
+	// silentTime is how long a job must stay on a runner to be admitted though the guest has not said that it has it.
+	// Until one or the other, the runner can still get another.
+	silentTime = 5 * time.Minute
 	heldClaims = 4
 )
 
@@ -47,7 +49,7 @@ func (l *life) hear(job github.WorkflowJob) {
 	if l.claims[job.ID] = job; job.Status == github.JobCompleted && l.completed.IsZero() {
 		l.completed = time.Now()
 	}
-	if l.news.ring(); l.phase < busy {
+	if l.news.ring(); l.phase < busy || l.phase == busy && !claimed {
 		l.enter(busy)
 	}
 	l.fresh = true
@@ -79,7 +81,9 @@ func (l *life) hold(ctx context.Context, now view) (wake time.Time, over bool) {
 	step, cancel := lasting(ctx)
 	defer cancel()
 	job, err := l.identify(step)
+	l.locked(func() { now = l.view() })
 	switch {
+	case job.Status == github.JobInProgress && l.hint == nil && time.Since(now.since) < silentTime:
 	case job.Status == github.JobInProgress:
 		if over, err = l.admit(ctx, step, job); err == nil {
 			return time.Now(), over
