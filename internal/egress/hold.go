@@ -2,6 +2,7 @@ package egress
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/firebreak-ci/firebreak/internal/credential"
 	"github.com/firebreak-ci/firebreak/internal/policy"
@@ -33,6 +34,12 @@ func (h Hold) Check(credentials credential.Set) error {
 		}
 	}
 	return nil
+}
+
+// onlyObserved reports what a pool reaches only because it is observing. That opens public hosts, so no pin or grant applies.
+func (g *Gateway) onlyObserved(host policy.Host, port uint16) bool {
+	own := func(r policy.Rule) bool { return r.Allows(host, port) && !slices.Contains(g.Trial, r) }
+	return g.Hold.Until != nil && len(g.Trial) > 0 && !slices.ContainsFunc(g.ruled, own) && !slices.ContainsFunc(g.Hold.Service, own)
 }
 
 // uploadsOf returns the count that bytes to host belong to. Each has the same caps, so that

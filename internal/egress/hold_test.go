@@ -101,3 +101,20 @@ func TestSettleWaitsForAConnectionThatMayYetBeRefused(t *testing.T) {
 	must.Do(t, ctx.Err())
 	must.Equal(t, "refusals", r.events.Count(outside.Refusal(event.ReasonPrivate)), 1)
 }
+
+func TestA24ObservingOpensNoPrivateHost(t *testing.T) {
+	admitted := make(chan struct{})
+	close(admitted)
+	names := map[string]bool{"allowed.test": true, "own.cdn.test": true, "public.cdn.test": true, "granted.cdn.test": false, "other.test": false}
+	r := newRig(t, "own.cdn.test *", holding(admitted), granting("*.cdn.test", "10.1.0.0/16"), func(c *Config) {
+		c.Trial, c.Pins = policy.Policy{policy.Everything}, policy.Pins{}
+		for _, name := range []string{"allowed.test", "other.test"} {
+			c.Pins[must.Get(policy.ParseHost(name))] = netip.MustParseAddrPort("10.0.0.5:80")
+		}
+	})
+	r.resolving(map[string]string{"own.cdn.test": "10.1.2.3", "granted.cdn.test": "10.1.2.3", "public.cdn.test": public})
+	for name, reached := range names {
+		must.Equal(t, name+" answers", get(r.connect(name, 80), name) != "", reached)
+		must.Equal(t, name+" is dialled", len(r.takeDialled()) > 0, reached)
+	}
+}

@@ -89,8 +89,15 @@ var errNoOwn = errors.New("the host cannot list its own addresses")
 
 // operators reports whether the operator has pinned a name, or granted it a network.
 func (g *Gateway) operators(host policy.Host, port uint16) bool {
-	_, pinned := g.Pins[host]
-	return pinned || g.Grants.Names(host, port)
+	_, pinned := g.pin(host, port)
+	return pinned || (g.Grants.Names(host, port) && !g.onlyObserved(host, port))
+}
+
+func (g *Gateway) pin(host policy.Host, port uint16) (netip.AddrPort, bool) {
+	if to, pinned := g.Pins[host]; pinned && !g.onlyObserved(host, port) {
+		return to, true
+	}
+	return netip.AddrPort{}, false
 }
 
 // dial connects to host. The addresses that it checks are the ones that it
@@ -106,13 +113,14 @@ func (g *Gateway) dial(ctx context.Context, host policy.Host, port uint16) (net.
 	if err != nil {
 		return nil, place{}, err
 	}
+	pinned, _ := g.pin(host, port)
 	for i, addr := range candidates {
 		attempt, cancel := ctx, func() {}
 		if i < len(candidates)-1 {
 			attempt, cancel = context.WithTimeout(ctx, attemptTimeout)
 		}
 		var conn net.Conn
-		conn, err = g.Outside.Dial(attempt, netip.AddrPortFrom(addr.Unmap(), cmp.Or(g.Pins[host].Port(), port)))
+		conn, err = g.Outside.Dial(attempt, netip.AddrPortFrom(addr.Unmap(), cmp.Or(pinned.Port(), port)))
 		cancel()
 		if err == nil {
 			return conn, place{addr.Unmap(), g.operators(host, port)}, nil
@@ -125,7 +133,7 @@ func (g *Gateway) dial(ctx context.Context, host policy.Host, port uint16) (net.
 }
 
 func (g *Gateway) addressesOf(ctx context.Context, host policy.Host, port uint16) ([]netip.Addr, error) {
-	if pinned, ok := g.Pins[host]; ok {
+	if pinned, ok := g.pin(host, port); ok {
 		return []netip.Addr{pinned.Addr()}, nil
 	}
 	found, err := g.Outside.Resolve(ctx, host)
@@ -136,7 +144,10 @@ func (g *Gateway) addressesOf(ctx context.Context, host policy.Host, port uint16
 	if err != nil {
 		return nil, errNoOwn
 	}
-	permitted := slices.DeleteFunc(found, func(a netip.Addr) bool { return !policy.Public(a, own) && !g.Grants.Permit(host, port, a, own) })
+	granted := g.operators(host, port)
+	permitted := slices.DeleteFunc(found, func(a netip.Addr) bool {
+		return !policy.Public(a, own) && (!granted || !g.Grants.Permit(host, port, a, own))
+	})
 	if len(permitted) == 0 {
 		return nil, &refusal{reason: event.ReasonPrivate}
 	}

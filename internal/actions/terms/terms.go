@@ -66,7 +66,7 @@ func (p *Policy) Terms(ctx context.Context, pool actions.Target) (t runner.Terms
 		return t, err
 	}
 	t.Private = private(p.config.Egress, t, registries)
-	if t.Observing {
+	if t.Observing && !t.Rights.Egress.Covers(policy.Everything) {
 		t.Rights.Trial = policy.Policy{policy.Everything}
 		t.Rights.Egress = slices.Concat(t.Rights.Egress, t.Rights.Trial)
 	}
