@@ -47,7 +47,7 @@ func Main(args []string) int {
 	}
 	root.SetVersionTemplate("{{.Version}}\n")
 	run := runCommand()
-	root.AddCommand(run, serveCommand(), jobsCommand(), auditCommand(), tokenCommand(), imageCommand(), runnerCommand(), cacheCommand(), initCommand(), lintCommand(), schemaCommand(), doctorCommand(), selftestCommand(), setupCommand(), &cobra.Command{
+	root.AddCommand(run, serveCommand(), jobsCommand(), poolsCommand(), auditCommand(), tokenCommand(), imageCommand(), runnerCommand(), cacheCommand(), initCommand(), lintCommand(), schemaCommand(), doctorCommand(), selftestCommand(), setupCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) { fmt.Println(versionLine()) },
 	})

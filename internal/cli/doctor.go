@@ -149,6 +149,9 @@ func (d *doctor) examineDaemon(ctx context.Context, c *config.Config) {
 	}
 	if d.check("GitHub", fmt.Sprintf("%s knows the App as %q", c.GitHub.APIURL, registered.Name), err) {
 		d.check("App", "it has the permissions and events that Firebreak needs", registered.CheckRights())
+		if len(c.Actions.Pools) > 0 {
+			d.examinePools(ctx, c, app, registered)
+		}
 	}
 	d.examineSignIn(c, registered)
 	if ledger.Exists(c.StateDir) {

@@ -40,6 +40,12 @@ func (s *Store) SetFinished(ctx context.Context, l Lease, at time.Time) error {
 	return err
 }
 
+// Observed returns the completed jobs that a pool took while it was observing, newest first.
+func (s *Store) Observed(ctx context.Context, pool string) ([]Job, error) {
+	return query(ctx, s.reader, scanJob, `SELECT `+jobColumns+` FROM jobs WHERE NOT`+native+`AND state = 'completed'
+		AND plan_json ->> '$.actions.pool' = ? AND plan_json ->> '$.actions.observing' ORDER BY seq DESC`, pool)
+}
+
 // ActionsURL returns the page of an Actions job on the GitHub at base, or "".
 func (j Job) ActionsURL(base string) string {
 	a := j.Plan.Actions
