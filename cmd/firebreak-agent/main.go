@@ -9,6 +9,7 @@ import (
 )
 
 func main() {
+	agent.LoadModuleIfAsked()
 	if os.Getpid() != 1 {
 		fmt.Fprintln(os.Stderr, "firebreak-agent runs only as the first process of a VM; use firebreak instead")
 		os.Exit(2)

@@ -40,6 +40,7 @@ type agent struct {
 	disks    disks
 	traces   traces
 	cache    *cacheDrive   // nil unless one is mounted
+	docker   *dockerd      // nil unless the image has Docker
 	programs *programWatch // nil until a rehearsal, or a step that asks for one
 }
 

@@ -29,6 +29,9 @@ func (a *agent) prepare(to guest.Prepare) (err error) {
 	if err := errors.Join(completeImage(), writeNames("/", to)); err != nil {
 		return blame(guest.BlameImage, "the image cannot be set up: %w; mend those paths in it, or choose another", err)
 	}
+	if err := a.lendModules(); err != nil {
+		return fmt.Errorf("lend the kernel's modules to the image: %w", err)
+	}
 	if err := configureNetwork(to); err != nil {
 		return fmt.Errorf("set up the network: %w", err)
 	}
@@ -54,6 +57,7 @@ func (a *agent) attach(to guest.Attach) error {
 	if err := a.prepareClients(to); err != nil {
 		return blame(guest.BlameImage, "the image's clients cannot be set up: %w; mend those paths in it, or choose another", err)
 	}
+	a.offerDocker()
 	return nil
 }
 

@@ -32,7 +32,7 @@ var (
 	// The workspace is on the scratch disk directly, which spares builds the overlay.
 	workspaceMount = mount{"/scratch/workspace", guest.Workspace, "", unix.MS_BIND, ""}
 
-	toolMounts = []mount{{"/dev", "dev", "", unix.MS_BIND, ""}, {"/proc", "proc", "", unix.MS_BIND, ""}, workspaceMount}
+	toolMounts = []mount{{"/dev", "dev", "", unix.MS_BIND, ""}, {"/proc", "proc", "", unix.MS_BIND, ""}, {"/sys", "sys", "", unix.MS_BIND, ""}, workspaceMount}
 	jobMounts  = []mount{
 		{"/dev", "dev", "", unix.MS_MOVE, ""},
 		{"/proc", "proc", "", unix.MS_MOVE, ""},

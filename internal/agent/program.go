@@ -16,10 +16,16 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/guest"
 )
 
-// findShell goes by the image's PATH, so that a job's own cannot hide the shell.
+func (a *agent) imagePath() string {
+	return strings.TrimPrefix(a.imageEnv["PATH"]+":"+defaultPath, ":")
+}
+
+// findInImage goes by the image's PATH, so that a job's own cannot hide the program.
+func (a *agent) findInImage(name string) (string, error) { return lookPath(name, a.imagePath()) }
+
 func (a *agent) findShell() (string, error) {
 	for _, name := range []string{"bash", "sh"} {
-		if path, err := lookPath(name, a.imageEnv["PATH"]+":"+defaultPath); err == nil {
+		if path, err := a.findInImage(name); err == nil {
 			return path, nil
 		}
 	}
