@@ -11,7 +11,7 @@ import (
 )
 
 // keepCut stops a commit from gaining network time. Where the default branch
-// cuts the network, only its own checkout and its own steps before the cut run online.
+// cuts the network, only its own checkout, services and steps before the cut run online.
 func keepCut(asked, granted jobfile.Work) (kept jobfile.Work, notes []string) {
 	cut := granted.Cut()
 	if cut < 0 {
@@ -19,6 +19,7 @@ func keepCut(asked, granted jobfile.Work) (kept jobfile.Work, notes []string) {
 	}
 	asked.Checkout.Submodules = asked.Checkout.Submodules && granted.Checkout.Submodules
 	asked.Checkout.LFS = asked.Checkout.LFS && granted.Checkout.LFS
+	asked.Services, notes = keepServices(asked, granted)
 	online, why := 0, "this job's env, or its matrix values, are not those of the default branch"
 	if maps.Equal(asked.Env, granted.Env) {
 		for online < min(cut, len(asked.Steps)) && reflect.DeepEqual(effect(asked, online), effect(granted, online)) {
@@ -32,7 +33,7 @@ func keepCut(asked, granted jobfile.Work) (kept jobfile.Work, notes []string) {
 	if own := asked.Cut(); online < len(asked.Steps) && (own < 0 || own > online) {
 		asked.Steps = slices.Clone(asked.Steps)
 		asked.Steps[online].Offline = true
-		notes = []string{fmt.Sprintf("The network is off from step %d, because %s.", online+1, why)}
+		notes = append(notes, fmt.Sprintf("The network is off from step %d, because %s.", online+1, why))
 	}
 	return asked, notes
 }

@@ -33,7 +33,7 @@ func difference(given, asked jobfile.Spec) (lines []string) {
 	changed("network", networkTime(given.Work), networkTime(asked.Work))
 	changed("checkout.submodules", fmt.Sprint(given.Work.Checkout.Submodules), fmt.Sprint(asked.Work.Checkout.Submodules))
 	changed("checkout.lfs", fmt.Sprint(given.Work.Checkout.LFS), fmt.Sprint(asked.Work.Checkout.LFS))
-	return lines
+	return append(lines, serviceDifference(given.Work.Services, asked.Work.Services)...)
 }
 
 // allowed gives each git repository an item, so that a new one cannot hide in a long list.

@@ -154,7 +154,7 @@ func (x *execution) inVM(ctx context.Context, source machine.Source) event.Outco
 	}
 	x.endPhase(event.PhaseCheckout)
 
-	outcome, lost := x.runSteps(ctx)
+	outcome, lost := x.runWork(ctx)
 	if lost == nil {
 		lost = x.collectAll(ctx)
 	}

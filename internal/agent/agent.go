@@ -101,6 +101,10 @@ func (a *agent) handle(request guest.Request, upload io.Reader, stdout, stderr i
 		result = cacheResult(a.openCache(*request.OpenCache))
 	case request.CloseCache != nil:
 		result = cacheResult(a.closeCache(*request.CloseCache, stdout))
+	case request.Services != nil:
+		result = resultOf(0, a.startServices(*request.Services, stderr))
+	case request.ServiceLogs != nil:
+		a.showServiceLogs(request.ServiceLogs, stderr)
 	default:
 		result = resultOf(0, errors.New("unknown request; firebreak and firebreak-agent must be of one version"))
 	}

@@ -45,6 +45,7 @@ const (
 	CausePreset      Cause = "preset"
 	CauseRefused     Cause = "refused"
 	CauseUnreported  Cause = "unreported"
+	CauseService     Cause = "service"
 )
 
 // Outcome is a job's final status. Only a Teardown can follow it.

@@ -46,6 +46,9 @@ type Request struct {
 	// MarkRoot comes right after Attach, in a VM whose root is to become an image.
 	MarkRoot   bool        `json:"mark_root,omitempty"`
 	ExportRoot *ExportRoot `json:"export_root,omitempty"`
+	Services   *Services   `json:"services,omitempty"`
+	// ServiceLogs asks for the end of these services' logs, on stderr.
+	ServiceLogs []string `json:"service_logs,omitempty"`
 	// Steered says that Inputs follow.
 	Steered bool `json:"steered,omitempty"`
 }
@@ -154,6 +157,8 @@ const (
 	BlameCheckout Blame = "checkout"
 	BlameConflict Blame = "conflict"
 	BlameStep     Blame = "step"
+	BlameService  Blame = "service"
+	BlamePull     Blame = "pull"
 )
 
 // Result is the guest's claim of how a request ended.

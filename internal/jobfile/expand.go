@@ -96,6 +96,7 @@ func (c cell) job(j Job, left *units.Size) Job {
 	if maps.Copy(env, j.Work.Env); len(env) > 0 {
 		j.Work.Env = c.fillEnv(env, left)
 	}
+	j.Work.Services = c.fillServices(j.Work.Services, left)
 	j.Work.Steps = slices.Clone(j.Work.Steps)
 	for i := range j.Work.Steps {
 		step := &j.Work.Steps[i]

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/guest"
 	"github.com/firebreak-ci/firebreak/internal/policy"
 	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/units"
@@ -57,6 +58,8 @@ type Work struct {
 	JUnit     []string `json:"junit,omitempty"`
 	// Cache lists folders: absolute, relative to the workspace, or under ~/. Only those that the default branch lists are cached.
 	Cache []string `json:"cache,omitempty"`
+	// Services are containers in the job's VM, which it pulls under its own egress.
+	Services []guest.Service `json:"services,omitempty"`
 }
 
 // AllHistory is the Depth that leaves no commit out.

@@ -105,7 +105,7 @@ func TestMistakesGetPlaceAndFix(t *testing.T) {
 		{job("    timeout: 15"), "3:14", "15m for minutes"},
 		{job("    cpus: two"), "3:11", "from 1 to 32"},
 		{job("    cpus: 1\n    cpus: 2"), "4:5", "already set on line 3"},
-		{job("    services: [db]"), "3:5", "not supported"},
+		{job("    services: [db]"), "3:15", "NAME: IMAGE"},
 		{job("    kernel_args: init=/bin/sh"), "3:5", "unknown key"},
 		{job("    image: /etc/shadow"), "3:12", "image: "},
 		{job("    runs-on: ubuntu"), "3:5", "GitHub Actions"},
@@ -166,7 +166,7 @@ func TestFind(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	for _, s := range []string{clean, everything(f), "jobs: &a {a: {<<: *a}}", "\xff\xfej\x00", "jobs: {a: {<<: [{steps: [{run: x}]}]}}", "? [a]\n: !!binary x", "jobs:\n- \x1b"} {
+	for _, s := range []string{clean, everything(f), withServices, "jobs: &a {a: {<<: *a}}", "\xff\xfej\x00", "jobs: {a: {<<: [{steps: [{run: x}]}]}}", "? [a]\n: !!binary x", "jobs:\n- \x1b"} {
 		f.Add([]byte(s))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -26,7 +26,6 @@ const (
 	// maxEnvValue is just under what Linux passes to a program in one variable.
 	maxEnvValue = 120 * units.KiB
 
-	unsupported = "is not supported by this version of Firebreak; remove it"
 	timeoutHint = `is from GitHub Actions; write "timeout: 15m"`
 	imageHint   = `is from GitHub Actions; every job gets its own VM, and "image" says what is in it`
 )
@@ -38,6 +37,7 @@ var (
 
 	fileHints = yamlfile.Hints{
 		"steps":       `belongs to a job; put it under "jobs:" and the job's name`,
+		"services":    "belongs to a job; to share it between jobs, use an anchor",
 		"env":         "belongs to a job; to share it between jobs, use an anchor",
 		"name":        "is from GitHub Actions; each Check is named after its job, so remove it",
 		"true":        `is what some YAML tools make of "on"; write "on", in quotes`,
@@ -45,8 +45,7 @@ var (
 		"concurrency": "is from GitHub Actions; a newer push already cancels the older run, so remove it",
 	}
 	jobHints = yamlfile.Hints{
-		"services": unsupported,
-		"runs-on":  imageHint, "container": imageHint,
+		"runs-on": imageHint, "container": imageHint,
 		"timeout-minutes":   timeoutHint,
 		"strategy":          `is from GitHub Actions; put "matrix" directly under the job`,
 		"if":                `is from GitHub Actions; "on" says when a job runs`,
@@ -179,6 +178,7 @@ func (p *parser) readJob(e yamlfile.Entry, m *matrix, keys []string) entry {
 		"artifacts": func(v yamlfile.Value) { job.Work.Artifacts = readGlobs(v) },
 		"junit":     func(v yamlfile.Value) { job.Work.JUnit = readGlobs(v) },
 		"cache":     func(v yamlfile.Value) { job.Work.Cache = readCache(v) },
+		"services":  func(v yamlfile.Value) { job.Work.Services = readServices(v, m) },
 		"steps": func(v yamlfile.Value) {
 			job.Work.Steps = p.readSteps(v, m)
 			hasSteps = len(job.Work.Steps) > 0 || v.IsMap()
@@ -191,6 +191,7 @@ func (p *parser) readJob(e yamlfile.Entry, m *matrix, keys []string) entry {
 		p.warn(e.Key, "submodules and LFS files are fetched from inside the VM, and this job has no network; add their hosts under egress.allow")
 	}
 	p.warnOfCache(e.Key, job.Work)
+	p.warnOfServices(e.Key, job)
 	for _, n := range read.needs {
 		job.Needs = append(job.Needs, n.key)
 	}

@@ -23,9 +23,10 @@ func parse(text string) error {
 	return err
 }
 
-func job(keys string) string    { return "jobs: {a: {steps: [{run: x}], " + keys + "}}" }
-func allow(items string) string { return job("egress: {allow: [" + items + "]}") }
-func step(keys string) string   { return "jobs: {a: {steps: [{run: x, " + keys + "}]}}" }
+func job(keys string) string     { return "jobs: {a: {steps: [{run: x}], " + keys + "}}" }
+func allow(items string) string  { return job("egress: {allow: [" + items + "]}") }
+func service(keys string) string { return job("services: {db: {image: pg, " + keys + "}}") }
+func step(keys string) string    { return "jobs: {a: {steps: [{run: x, " + keys + "}]}}" }
 
 func read(t *testing.T, name string) string {
 	t.Helper()
@@ -66,6 +67,7 @@ func TestSchemaAndParserHaveTheSameKeys(t *testing.T) {
 		job("") + "\n" + stray, job(stray), step(stray), job("checkout: {" + stray + "}"), job("egress: {" + stray + "}"),
 		job("egress: {allow: [{host: a.test, " + stray + "}]}"), job("on: {push: {}, " + stray + "}"),
 		job("on: {push: {" + stray + "}}"), job("on: {pull_request: {" + stray + "}}"), job("on: {merge_group: {" + stray + "}}"),
+		service(stray), service("health: {" + stray + "}"),
 	} {
 		var problems yamlfile.Problems
 		if !errors.As(parse(text), &problems) || jobschema.Validate(text) == nil {
@@ -95,6 +97,7 @@ func TestSchemaAndParserAcceptTheSameFiles(t *testing.T) {
 		job("on: push"), job("on: {push: , pull_request: {branches: main}}"), job("checkout: {depth: all, submodules: recursive, lfs: yes}"),
 		job("matrix: {include: [{a: 1}]}"), job("matrix: {a: one}"), job("memory: 1.5 GB, timeout: 1h 30 min, user: 1000, cpus: '2'"),
 		job("env: {A: , B: 1.10}, egress: , needs: []"), step("when: success, network: false, dir: /tmp"),
+		job("services: "), job("services: {db: 'pg:17'}"), service("ports: 80, command: [sleep, 9], health: true, options: "), service("health: {retries: '3'}"),
 	}
 	for _, example := range examples {
 		texts = append(texts, example[1])
@@ -197,6 +200,25 @@ func TestSchemaAndParserRefuseTheSameMistakes(t *testing.T) {
 		{job("cache: /etc/"), "/etc", "anew for each job"},
 		{job("cache: ['']"), "''", "empty"},
 		{job("cache: [" + strings.Repeat("a, ", 32) + "b]"), "b]", "32 folders"},
+		{job("services: [db]"), "[db", "without a dash"},
+		{job("services: {db: }"), "db", "has no image"},
+		{job("services: {db: ''}"), "''", "not an image's name"},
+		{job("services: {d: pg}"), "d:", "rename it"},
+		{job("services: {--rm: pg}"), "--rm", "rename it"},
+		{job("services: {localhost: pg}"), "localhost", "already a host's name"},
+		{service("volumes: [a]"), "volumes", "docker run"},
+		{service("credentials: {username: a}"), "credentials", "bind a credential"},
+		{service("environment: {A: b}"), "environment", `called "env"`},
+		{service("ports: [0]"), "0", "not a port"},
+		{service("ports: [65536]"), "65536", "not a port"},
+		{service("ports: ['127.0.0.1:80:80']"), "'1", "15432:5432"},
+		{service("ports: ['80': 80]"), "'80", "no space"},
+		{service("command: 'x ${{ matrix.a }}'"), "'x", "only in image and env"},
+		{service("health: 'x ${{ matrix.a }}'"), "'x", "only in image and env"},
+		{service("health: ''"), "''", "is empty"},
+		{service("health: {test: x}"), "test", `called "command"`},
+		{service("health: {interval: 5}"), "5", "no unit"},
+		{service("options: --privileged"), "--p", `"--privileged" is not supported`},
 		{step("when: never"), "never", "success, failure or always"},
 		{step("timeout: 5"), "5", "5m for minutes"},
 		{step("dir: ''"), "''", "empty"},
@@ -220,6 +242,16 @@ func TestMistakesThatOnlyTheParserSees(t *testing.T) {
 		{allow("{host: a.test, methods: [CONNECT]}"), "CONNECT", "not a method"},
 		{allow("{host: a.test, paths: [/a/../b]}"), "/a/", "only dots"},
 		{job("egress: {upload: 0B}"), "0B", "at least 1KiB"},
+		{job("services: {db: pg, DB: pg}"), "DB", "already a host's name"},
+		{job("services: {db: default}"), "default", "from a registry"},
+		{job("services: {db: --privileged}"), "--p", "not an image's name"},
+		{job("services: {db: {image: pg, ports: [80]}, web: {image: pg, ports: ['80:81']}}"), "'80", `"db" already has port 80`},
+		{service(`command: 'a "b'`), "'a", "not closed"},
+		{service("options: --health-cmd x --cpus 1"), "--h", `"--cpus" is not supported`},
+		{service("options: --health-cmd redis-cli ping"), "--h", "in quotes"},
+		{service("options: --health-cmd"), "--h", "is empty"},
+		{service("options: --health-retries many"), "--h", "--health-retries: "},
+		{service("health: x, options: --health-retries 3"), "--h", "keep one of the two"},
 		{job("needs: a"), "a}", "itself"},
 		{job("needs: [first, second]"), "first", "the jobs are a"},
 		{"jobs: {build: {" + s + "}, a: {" + s + ", needs: biuld}}", "biuld", `did you mean "build"`},

@@ -201,5 +201,6 @@ var headlines = map[event.Cause]string{
 	event.CauseDenied:   "Failed: something was denied, and the job has on_denied: fail",
 	event.CausePreset:   "Failed: a preset cannot be used",
 	event.CauseRefused:  "Failed: the pool may not run this job",
+	event.CauseService:  "Failed: a service did not start",
 	event.CauseNeeds:    "Not run: a job that it needs did not pass",
 }

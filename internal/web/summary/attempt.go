@@ -74,7 +74,7 @@ func between(from, to time.Time) int64 { return max(to.Sub(from).Milliseconds(),
 // Any other can quote an error of the host's, with its paths and addresses.
 var ownWords = []event.Cause{
 	"", event.CauseExitStatus, event.CauseOutOfMemory, event.CauseDiskFull, event.CauseTimeout, event.CauseCancelled, event.CauseJobFile, event.CauseCheckout,
-	event.CauseConflict, event.CauseSuperseded, event.CauseNeeds, event.CauseFilter, event.CauseApproval, event.CauseRemoved, event.CauseDenied,
+	event.CauseConflict, event.CauseSuperseded, event.CauseNeeds, event.CauseFilter, event.CauseApproval, event.CauseRemoved, event.CauseDenied, event.CauseService,
 }
 
 func shownOutcome(o event.Outcome, anonymous bool) *event.Outcome {
