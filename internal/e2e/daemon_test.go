@@ -32,13 +32,17 @@ type service struct {
 
 // newService takes the default branch's job file, and the configuration's "limits".
 func newService(t *testing.T, stateDir, jobFile, limits string) *service {
+	return newServiceWith(t, stateDir, jobFile, "resolve: {allowed.test: 127.0.0.1, forbidden.test: 127.0.0.1}", "limits: {"+limits+"}\n")
+}
+
+// newServiceWith takes the configuration as newSite does.
+func newServiceWith(t *testing.T, stateDir, jobFile, egress, more string) *service {
 	hub := must.Get(fakegithub.Start(t.TempDir()))
 	t.Cleanup(func() {
 		hub.Close()
 		must.Equal(t, "what GitHub objected to", fmt.Sprint(hub.Violations()), "[]")
 	})
-	s := &service{site: newSiteIn(t, stateDir, "resolve: {allowed.test: 127.0.0.1, forbidden.test: 127.0.0.1}",
-		"repositories: [acme/*]\napproval: never\nlimits: {"+limits+"}\n"+hub.Config()), hub: hub}
+	s := &service{site: newSiteIn(t, stateDir, egress, "repositories: [acme/*]\napproval: never\n"+more+hub.Config()), hub: hub}
 	s.repo = must.Get(hub.AddRepository("acme/app"))
 	s.base = must.Get(s.repo.Commit("refs/heads/main", "", fakegithub.Files{jobfile.Name: jobFile}))
 	s.start()

@@ -19,8 +19,8 @@ const Granted = "Bearer granted"
 
 func (s *Server) addContainers() {
 	store, layer := registry.New(registry.Logger(log.New(io.Discard, "", 0))), ocitest.Gzip(ocitest.File("greeting", "hello from containers\n"))
-	tag := must.Get(name.NewTag(Containers + "/acme/greeting:" + Version))
-	must.Do(s.t, remote.Write(tag, ocitest.Image(nil, layer), remote.WithTransport(direct{store})))
+	s.images = store
+	s.Push("acme/greeting:"+Version, ocitest.Image(nil, layer))
 	blob := s.store("/blobs/layer", must.Get(io.ReadAll(must.Get(layer.Compressed()))))
 	blobPath := "/v2/acme/greeting/blobs/" + must.Get(layer.Digest()).String()
 
@@ -38,6 +38,11 @@ func (s *Server) addContainers() {
 	s.mux.Handle(Containers+"/v2/", guarded)
 	s.accept("PUT "+Containers+"/v2/{owner}/{name}/manifests/{tag}", guarded)
 	s.serve(Tokens+"/token", "application/json", []byte(`{"token": "granted"}`))
+}
+
+// Push adds an image to the container registry.
+func (s *Server) Push(repositoryAndTag string, image remote.Taggable) {
+	must.Do(s.t, remote.Push(must.Get(name.NewTag(Containers+"/"+repositoryAndTag)), image, remote.WithTransport(direct{s.images})))
 }
 
 // direct hands requests to a handler, with no network between.

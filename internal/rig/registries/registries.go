@@ -70,6 +70,7 @@ type Server struct {
 
 	t        testing.TB
 	mux      *http.ServeMux
+	images   http.Handler
 	uploads  []string // patterns of mux
 	mu       sync.Mutex
 	arrivals []Arrival
