@@ -22,6 +22,10 @@ import (
 const (
 	dockerSocket = "/var/run/docker.sock"
 	dockerLog    = scriptDir + "/dockerd.log"
+	// dockerd uses a containerd that it finds here. The settings leave out Kubernetes's part, as dockerd's own do.
+	containerdSocket   = "/run/containerd/containerd.sock"
+	containerdConfig   = scriptDir + "/containerd.toml"
+	containerdSettings = "version = 2\ndisabled_plugins = ['io.containerd.grpc.v1.cri']\n"
 	// dockerStartTime leaves room for software emulation on a busy host.
 	dockerStartTime = 5 * time.Minute
 	dockerPoll      = 100 * time.Millisecond
@@ -35,7 +39,7 @@ const (
 // and the agent relays only the clients that came before that.
 type dockerd struct {
 	socket, log string
-	launch      func(log *os.File) (*child, error)
+	launch      func(log *os.File, deadline time.Time) (*child, error)
 	// running reports whether there is a dockerd.
 	running func() bool
 	within  time.Duration
@@ -53,12 +57,28 @@ func (a *agent) offerDocker() {
 	if _, err := a.findInImage("dockerd"); err != nil {
 		return
 	}
-	d := &dockerd{socket: dockerSocket, log: dockerLog, running: dockerdRuns, within: dockerStartTime, launch: func(log *os.File) (*child, error) {
-		return a.startInImage([]string{"dockerd"}, log)
-	}}
+	d := &dockerd{socket: dockerSocket, log: dockerLog, running: dockerdRuns, within: dockerStartTime, launch: a.launchDockerd}
 	if os.MkdirAll(filepath.Dir(dockerSocket), 0o755) == nil && d.listen() == nil {
 		a.docker = d
 	}
+}
+
+// launchDockerd starts containerd first, as an init system would. Left to itself, dockerd gives it 15 s, which a busy host can miss.
+func (a *agent) launchDockerd(log *os.File, deadline time.Time) (*child, error) {
+	var job system
+	if _, err := a.findInImage("containerd"); err == nil && !job.has(containerdSocket) {
+		if err := job.write(containerdConfig, containerdSettings); err != nil {
+			return nil, err
+		}
+		process, err := a.startInImage([]string{"containerd", "--config", containerdConfig}, log)
+		if err == nil {
+			err = process.await(deadline, func() bool { return job.has(containerdSocket) })
+		}
+		if err != nil {
+			return nil, fmt.Errorf("containerd %w", err)
+		}
+	}
+	return a.startInImage([]string{"dockerd"}, log)
 }
 
 // startInImage starts one of the image's programs as root, with nothing of a step's.
@@ -174,23 +194,33 @@ func (d *dockerd) launchAndWait() error {
 		return fmt.Errorf("has no place for its log: %w", err)
 	}
 	defer log.Close()
-	process, err := d.launch(log)
+	deadline := time.Now().Add(d.within)
+	process, err := d.launch(log, deadline)
 	if err != nil {
 		return fmt.Errorf("cannot start: %w", err)
 	}
-	for deadline := time.Now().Add(d.within); time.Now().Before(deadline); {
-		if d.replaced() {
-			if _, err := d.get("/_ping", deadline); err == nil {
-				return nil
-			}
+	return process.await(deadline, func() bool {
+		if !d.replaced() {
+			return false
 		}
+		_, err := d.get("/_ping", deadline)
+		return err == nil
+	})
+}
+
+// await waits for a server to be ready.
+func (c *child) await(deadline time.Time, ready func() bool) error {
+	for !ready() {
 		select {
-		case <-process.exited:
-			return fmt.Errorf("exited with status %d", process.code)
+		case <-c.exited:
+			return fmt.Errorf("exited with status %d", c.code)
 		case <-time.After(dockerPoll):
 		}
+		if time.Now().After(deadline) {
+			return errors.New("did not answer in time")
+		}
 	}
-	return fmt.Errorf("did not answer within %s", d.within)
+	return nil
 }
 
 // get asks dockerd's API. net/http would add megabytes to what every VM loads as it boots.

@@ -21,7 +21,7 @@ import (
 func offered(t *testing.T, running bool, launch func(d *dockerd, log *os.File) *child) (*dockerd, *atomic.Int32) {
 	dir, launches := t.TempDir(), new(atomic.Int32)
 	d := &dockerd{socket: dir + "/s", log: dir + "/log", within: time.Minute, running: func() bool { return running }}
-	d.launch = func(log *os.File) (*child, error) {
+	d.launch = func(log *os.File, _ time.Time) (*child, error) {
 		launches.Add(1)
 		return launch(d, log), nil
 	}
@@ -87,7 +87,7 @@ func TestEveryClientLearnsWhyDockerdFailed(t *testing.T) {
 func TestTheWaitForDockerdIsBounded(t *testing.T) {
 	d, _ := offered(t, false, func(*dockerd, *os.File) *child { return &child{} })
 	d.within = time.Millisecond
-	must.Contain(t, fmt.Sprint(d.start()), "did not answer within 1ms")
+	must.Contain(t, fmt.Sprint(d.start()), "did not answer in time")
 }
 
 func TestAJobsOwnDockerdGetsNoRival(t *testing.T) {

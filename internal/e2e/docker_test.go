@@ -59,8 +59,9 @@ RUN <<SCRIPT
 wget -qO /index.html http://allowed.test/from-a-build
 wget -qO- http://build.denied.test/ || echo "build denied" >/refused
 SCRIPT
+RUN --mount=type=secret,id=roots,target=/etc/ssl/certs/ca-certificates.crt,mode=0444 test -s /etc/ssl/certs/ca-certificates.crt
 END
-docker build --tag built .`)+asStep(`
+docker build --secret id=roots,src="$SSL_CERT_FILE" --tag built .`)+asStep(`
 docker run --rm --memory 64m built sh -ec '
   cat /refused /sys/fs/cgroup/memory.max
   wget -qO /dev/null http://allowed.test/from-a-container
@@ -82,13 +83,15 @@ docker run --rm --network own built sh -ec '
 	r := p.report()
 	must.Contain(t, hosts(r), "build.denied.test denied no_rule", "run.denied.test denied no_rule")
 	must.Contain(t, fmt.Sprint(r.Packages), "acme/box")
-	t.Log(r.Steps, r.TimingsMS, hosts(r), r.Dropped)
 }
 
 func TestDockerThatAJobStartsIsLeftToIt(t *testing.T) {
 	full(t)
 	// This dockerd is slow to take over the socket, so its client surely finds the agent there.
+	// containerd goes first, since dockerd would give it only 15 s.
 	p := newSite(t, "", "").runJob(dockerJob+"steps:"+asStep(`
+containerd >/tmp/containerd.log 2>&1 &
+until [ -e /run/containerd/containerd.sock ]; do kill -0 $!; sleep 1; done
 printf '#!/bin/sh\nuntil [ -e /tmp/asked ]; do sleep 1; done; exec dockerd "$@"' >dockerd; chmod +x dockerd
 ./dockerd --label whose=own >/tmp/dockerd.log 2>&1 &
 until docker version >/dev/null 2>&1; do touch /tmp/asked; kill -0 $!; sleep 1; done
