@@ -82,7 +82,6 @@ func listen(user string, c configuration) guest.Request {
 		"ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE": "1",
 		"RUNNER_TOOL_CACHE":                                  toolCache,
 		"AGENT_TOOLSDIRECTORY":                               toolCache,
-		"RUNNER_ALLOW_RUNASROOT":                             "1",
 	}
 	return guest.Request{Run: &guest.Run{Argv: []string{"bash", "-c", listenScript, "listen", guest.ProgramDir, hookDir}, Env: env, User: user, Stdin: true}}
 }
