@@ -103,10 +103,11 @@ func TestAStalePollUndoesNothingAndHoldsUpNoRunner(t *testing.T) {
 		w.give(taken, w.alive()[0])
 		w.move(cancelled, github.JobCompleted)
 		w.queue(app, "ci")
-		must.Equal(t, "during the poll", w.counts(0), "healthy 0 1 1 1")
+		w.queue(app, "ci")
+		must.Equal(t, "during the poll", w.counts(0), "healthy 0 2 1 2")
 		pass(45 * time.Second)
-		must.Equal(t, "after it", w.counts(0), "healthy 0 1 1 1")
-		must.Equal(t, "boots", w.booted(), 2)
+		must.Equal(t, "after it", w.counts(0), "healthy 0 2 1 2")
+		must.Equal(t, "boots", w.booted(), 3)
 	}, testPool("ci", 0, 9))
 }
 
