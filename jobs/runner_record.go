@@ -46,10 +46,12 @@ type runnerRecord struct {
 	held     [][]byte
 	heldSize units.Size
 	// idle sums the use of the processor meanwhile.
-	idle                    event.Usage
-	overflowed, onDisk, end bool
-	attempt                 *attempt
+	idle event.Usage
+	// destroyed is the time of the VM's last phase.
 	destroyed               time.Time
+	overflowed, onDisk, end bool
+	// attempt is set once there is a row, which can be before there are files.
+	attempt *attempt
 	// letGo stops renewing the attempt's lease.
 	letGo func()
 	// secrets are the pool's as the job began, in case they are changed before its log comes.
@@ -206,13 +208,13 @@ func (r *runnerRecord) Close(ctx context.Context, end actions.Ending) error {
 		return err
 	}
 	defer r.letGo()
-	s, lease := r.s, a.lease()
-	err = errors.Join(err, s.store.SetFinished(always, lease, gone))
+	s := r.s
+	err = errors.Join(err, s.store.SetFinished(always, a.lease(), gone))
 
 	ended := end.Outcome != nil && end.Outcome.Conclusion != event.Success
 	if ended {
 		// GitHub is slow to miss a runner, and nothing that it says can change this.
-		err = errors.Join(err, s.store.Finish(always, lease, *end.Outcome))
+		err = errors.Join(err, r.complete(ctx, *end.Outcome))
 	}
 	outcome, fetched := r.askGitHub(ctx)
 	if ended {
@@ -228,9 +230,19 @@ func (r *runnerRecord) Close(ctx context.Context, end actions.Ending) error {
 	a.mu.Unlock()
 	outcome = s.conclude(always, a, outcome)
 	if !ended {
-		err = errors.Join(err, s.store.Finish(always, lease, outcome))
+		err = errors.Join(err, r.complete(ctx, outcome))
 	}
 	return errors.Join(err, s.closeRecord(always, a, &end.Teardown))
+}
+
+// complete waits out a failing database, or the row would end as interrupted beside a record that says otherwise.
+func (r *runnerRecord) complete(shutdown context.Context, outcome event.Outcome) error {
+	for {
+		err := r.s.store.Finish(context.WithoutCancel(shutdown), r.attempt.lease(), outcome)
+		if err == nil || errors.Is(err, store.ErrStale) || !sleep(shutdown, renewEvery) {
+			return err
+		}
+	}
 }
 
 // endEvents returns no attempt if there is nothing to keep, or it could not be begun.

@@ -116,14 +116,16 @@ func TestA24AnActionsJobIsSealedWithGitHubsLog(t *testing.T) {
 	r := newRig(t, "credentials: {deploy: {secret_file: s, host: api.example.test, methods: [GET], paths: [/**], repositories: [acme/lib]}}")
 	must.Write(t, r.config.StateDir+"/s", "the-secret-at-first")
 	r.repo.SetVisibility(fakegithub.Public)
+	pr := r.open(1, "make") // so that there is a mirror, in which an annotation's file could be found
+	r.settle()
 	l := r.boot("deploy")
 	early := lookup("broker.example.test", event.Allowed)
 	early.Time = time.Now().UTC()
 	must.Do(t, l.Add(early))
 	early.Lookup.Host = "changed.example.test" // an event is its sender's again
-	must.Equal(t, "jobs before it is named", len(r.jobs()), 0)
+	must.Equal(t, "jobs before it is named", len(r.jobs()), 1)
 
-	l.take(fakegithub.Job{Name: "build\n\x1b[2J" + strings.Repeat("x", 5000), Attempt: 2, RunFacts: fakegithub.RunFacts{Fork: true, TriggeringActor: maintainer, HeadSHA: r.base}})
+	l.take(fakegithub.Job{Name: "build\n\x1b[2J" + strings.Repeat("x", 5000), Attempt: 2, RunFacts: fakegithub.RunFacts{Fork: true, TriggeringActor: maintainer, HeadSHA: pr.HeadSHA}})
 	l.emit(lookup("evil.example.test", event.Denied))
 	must.Fail(t, l.Add(event.Event{Output: &event.Output{Data: []byte("forged")}}), "what GitHub sends")
 	must.Write(t, r.config.StateDir+"/s", "the-secret-later")
@@ -137,7 +139,7 @@ func TestA24AnActionsJobIsSealedWithGitHubsLog(t *testing.T) {
 	p, _ := r.sealed(l.row().ID, 1, record.Valid)
 	j, a := p.Job, p.Job.Actions
 	must.Equal(t, "the job", fmt.Sprintln(j.Repository, j.Commit, j.Trigger, j.Author, j.Trust, j.Rules, j.Policy == l.row().PolicyHash),
-		fmt.Sprintln("Acme/app", r.base, "pull_request", stranger, "untrusted", "[api.example.test]", true))
+		fmt.Sprintln("Acme/app", pr.HeadSHA, "pull_request", stranger, "untrusted", "[api.example.test]", true))
 	must.Equal(t, "what GitHub said of it", fmt.Sprintln(a.Pool, a.RunnerID, a.JobID, a.RunID, a.RunAttempt, a.Workflow, a.TriggeringActor, a.Fork, a.Service, a.Program),
 		fmt.Sprintln("linux", l.registered.ID, l.job.ID, l.job.RunID, 2, "CI", maintainer, true, "[broker.example.test]", "2.324.0"))
 	must.Equal(t, "its name is bounded and inert: "+j.Name, strings.HasPrefix(j.Name, `CI / build\n`) && len(j.Name) < 128 && !strings.Contains(j.Name, "\x1b"), true)
@@ -156,7 +158,7 @@ func TestA24AnActionsJobIsSealedWithGitHubsLog(t *testing.T) {
 		files = append(files, f.Name())
 	}
 	must.Equal(t, "its files, with no annotations", fmt.Sprint(files), "[console events.jsonl log seal.json]")
-	must.Equal(t, "Checks", len(r.hub.Checks("")), 0)
+	must.Equal(t, "Checks", len(r.hub.Checks("")), 1)
 	must.Equal(t, "it is public", r.isForAnyone(j.ID) || l.row().PublicAt != 0, false)
 }
 
@@ -252,7 +254,9 @@ func TestARunnerThatHasLostAnEventGetsNoJob(t *testing.T) {
 	r := newRig(t, "")
 	l, held := r.boot(), 0
 	for ; l.Add(lookup("broker.example.test", event.Allowed)) == nil; held++ {
-		must.Equal(t, "there is a bound", held < 100_000, true)
+		if held == 100_000 {
+			t.Fatal("there is no bound")
+		}
 	}
 	must.Equal(t, "it lasts a day at ten events a minute", held > 24*60*10, true)
 	must.Equal(t, "it is to be stopped", (<-l.Stops()).Cause, event.CauseRecord)
