@@ -204,3 +204,30 @@ func TestPoolsAndTheWorkerNeverTakeTheSameRoom(t *testing.T) {
 	must.Eventually(t, "both to have their turns", func() bool { return len(r.machines.specs()) == len(specs) && runners.Load() >= 6 })
 	must.Equal(t, "times that both had the one slot", overfull.Load(), 0)
 }
+
+// slowControl has a claim that is under way when it is cut short, and so gets its job all the same.
+type slowControl struct {
+	control
+	began, reserved chan struct{}
+}
+
+func (c slowControl) claim(ctx context.Context, _ room) (assignment, error) {
+	close(c.began)
+	<-ctx.Done()
+	select {
+	case <-c.reserved:
+	case <-time.After(100 * time.Millisecond):
+	}
+	return assignment{}, nil
+}
+
+func TestARunnerDoesNotGetTheRoomOfAClaimThatIsUnderWay(t *testing.T) {
+	h, c := newTable(t, 1), slowControl{began: make(chan struct{}), reserved: make(chan struct{})}
+	h.control, h.drained = c, true
+	var claiming sync.WaitGroup
+	claiming.Go(func() { h.native() })
+	<-c.began
+	h.refuses(sized(1), false, "jobs.max_running")
+	close(c.reserved)
+	claiming.Wait()
+}
