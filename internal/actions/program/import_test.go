@@ -93,13 +93,13 @@ func TestAnArchiveBecomesADriveOfTheRunnersUser(t *testing.T) {
 
 	t.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin:/sbin")
 	stat := func(path string) string {
-		return strings.Join(strings.Fields(string(must.Get(exec.Command("debugfs", "-R", "stat "+path, p.Drive).Output()))), " ")
+		return strings.Join(strings.Fields(string(must.Get(exec.CommandContext(t.Context(), "debugfs", "-R", "stat "+path, p.Drive).Output()))), " ")
 	}
 	for _, path := range []string{"/", "/bin", "/" + listener, "/externals/bin/npm", outside + "/through"} {
 		must.Contain(t, stat(path), "User: 1000 Group: 1000")
 	}
 	must.Contain(t, stat("/externals/bin/npm"), `dest: "../lib/npm.js"`)
-	must.Do(t, exec.Command("e2fsck", "-fn", p.Drive).Run())
+	must.Do(t, exec.CommandContext(t.Context(), "e2fsck", "-fn", p.Drive).Run())
 
 	must.Do(t, os.Chtimes(p.Drive, time.Time{}, time.Now().Add(-48*time.Hour)))
 	must.Get(images.Store{Dir: c.ImageDir}.Prune())

@@ -56,7 +56,7 @@ func (b *bench) restart() {
 	log, hook := logtest.NewNullLogger()
 	b.Keeper, b.logged = NewKeeper(b.config, b, logrus.NewEntry(log)), hook
 	b.now = func() time.Time { return b.clock }
-	b.t.Cleanup(b.Keeper.Close)
+	b.t.Cleanup(b.Close)
 }
 
 func (b *bench) release(version string) {

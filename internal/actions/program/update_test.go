@@ -100,7 +100,7 @@ func TestADownloadTakesTheUplinkAndItsTokenStaysWithItsHost(t *testing.T) {
 	files.TLS, files.Config.ErrorLog = &tls.Config{Certificates: []tls.Certificate{certificate.TLS}}, log.New(io.Discard, "", 0)
 	files.StartTLS()
 	defer files.Close()
-	l := must.Get(net.Listen("tcp", "127.0.0.1:0"))
+	l := must.Get(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
 	proxy := outside.StartProxy(l, "", func(string) string { return files.Listener.Addr().String() })
 	defer proxy.Close()
 
