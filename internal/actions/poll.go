@@ -204,7 +204,7 @@ func isFinal(err error) bool {
 	return errors.Is(err, github.ErrNoAccess) || errors.Is(err, github.ErrNotFound)
 }
 
-// traceVanished asks which runners had the jobs whose runs ended unseen, if one of ours is waiting to know.
+// traceVanished asks about the jobs whose runs ended unseen. One of our runners may have had one, or the lists may only be behind.
 func (q *poller) traceVanished(ctx context.Context) error {
 	type trace struct {
 		repo  github.Repository
@@ -213,12 +213,10 @@ func (q *poller) traceVanished(ctx context.Context) error {
 	}
 	var traces []trace
 	q.mu.Lock()
-	if q.seeking() {
-		for _, r := range q.demand.repositories {
-			for id, job := range r.jobs {
-				if job.status == vanished && slices.ContainsFunc(job.pools, func(pool *pool) bool { return pool.scope == q.scope }) {
-					traces = append(traces, trace{r.Repository, id, job.heard})
-				}
+	for _, r := range q.demand.repositories {
+		for id, job := range r.jobs {
+			if job.status == vanished && slices.ContainsFunc(job.pools, func(pool *pool) bool { return pool.scope == q.scope }) {
+				traces = append(traces, trace{r.Repository, id, job.heard})
 			}
 		}
 	}

@@ -33,6 +33,8 @@ type hold struct {
 	until time.Time
 	// strikes counts the refusals in a row that named no time.
 	strikes int
+	// scarceUntil is the end of an hour of which less than a fifth is left.
+	scarceUntil time.Time
 }
 
 // Restore puts back a hold that Began heard of.
@@ -49,6 +51,23 @@ func (h *Holds) Left(installation int64) time.Duration {
 	return max(time.Until(h.holds[installation].until), 0)
 }
 
+// spare refuses a request that can be done without, while the rest of the limit is better kept for starting jobs and reporting them.
+func (h *Holds) spare(installation int64) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if wait := time.Until(h.holds[installation].scarceUntil); wait > 0 {
+		return fmt.Errorf("less than a fifth of the hour's requests is left, and is kept for jobs: %w", RateLimited{min(wait, time.Hour)})
+	}
+	return nil
+}
+
+func scarceUntil(header http.Header) (time.Time, bool) {
+	limit, _ := strconv.Atoi(header.Get("X-Ratelimit-Limit"))
+	left, noLeft := strconv.Atoi(header.Get("X-Ratelimit-Remaining"))
+	reset, noReset := strconv.ParseInt(header.Get("X-Ratelimit-Reset"), 10, 64)
+	return time.Unix(reset, 0), noLeft == nil && noReset == nil && left < limit/5
+}
+
 // observe learns from a reply, and reports whether that was a refusal for a rate limit.
 func (h *Holds) observe(installation int64, resp *http.Response) (refused bool) {
 	wait, refused := rateLimit(resp)
@@ -59,6 +78,9 @@ func (h *Holds) observe(installation int64, resp *http.Response) (refused bool) 
 	} else if wait == 0 {
 		wait = time.Minute << min(state.strikes, 6)
 		state.strikes++
+	}
+	if reset, scarce := scarceUntil(resp.Header); scarce {
+		state.scarceUntil = reset
 	}
 	until := time.Now().Add(min(wait, time.Hour))
 	longer := wait > 0 && until.After(state.until)

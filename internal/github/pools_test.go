@@ -246,6 +246,19 @@ func TestARateLimitHoldsPoolsToo(t *testing.T) {
 	must.Equal(t, "requests during the hold", len(p.hub.Requests()), before)
 }
 
+func TestPollingLeavesTheLastFifthOfTheRateLimit(t *testing.T) {
+	for left, polls := range map[string]bool{"1000": true, "999": false} {
+		p, ctx := newPools(t), t.Context()
+		p.on("/jobs/1", fakegithub.Fault{Status: http.StatusNotFound, Header: http.Header{
+			"X-Ratelimit-Limit": {"5000"}, "X-Ratelimit-Remaining": {left}, "X-Ratelimit-Reset": {fmt.Sprint(time.Now().Add(time.Hour).Unix())},
+		}})
+		_, _ = p.WorkflowJob(ctx, p.repo, 1)
+		_, err := p.OpenJobs(ctx, p.repo)
+		must.Equal(t, "polling waits with "+left+" left", errors.As(err, &RateLimited{}), !polls)
+		must.Get(p.Register(ctx, p.org, "one", 1, labels))
+	}
+}
+
 func TestB16TheRunnersReleaseAndItsEnd(t *testing.T) {
 	p, ctx := newPools(t), t.Context()
 	_, err := p.RunnerDownload(ctx, p.org)

@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/firebreak-ci/firebreak/webhook"
 )
@@ -60,28 +63,41 @@ type identified struct {
 
 func (i identified) id() int64 { return i.ID }
 
-// OpenJobs returns all jobs of a repository's unfinished runs. While nothing changes, it costs no rate limit.
-func (a *App) OpenJobs(ctx context.Context, r Repository) (jobs []WorkflowJob, err error) {
-	seen := map[int64]bool{}
+// runsAtOnce is how many of a repository's runs are asked about together.
+const runsAtOnce = 4
+
+// OpenJobs returns all jobs of a repository's unfinished runs. While nothing changes, it costs no rate limit. It never takes the last fifth of that.
+func (a *App) OpenJobs(ctx context.Context, r Repository) ([]WorkflowJob, error) {
+	var runs []identified
 	// A run in any of these states can hold a queued job. One that moves on meanwhile is in a later list.
 	for _, state := range []JobStatus{JobWaiting, JobQueued, JobInProgress} {
-		runs, _, err := readAll[identified](ctx, a.actions(r), actionsPath(r, "runs"), url.Values{"status": {string(state)}, "exclude_pull_requests": {"true"}})
+		if err := a.Holds.spare(r.Installation); err != nil {
+			return nil, err
+		}
+		more, _, err := readAll[identified](ctx, a.actions(r), actionsPath(r, "runs"), url.Values{"status": {string(state)}, "exclude_pull_requests": {"true"}})
 		if err != nil {
 			return nil, err
 		}
-		for _, run := range runs {
-			if seen[run.ID] {
-				continue
-			}
-			seen[run.ID] = true
-			more, err := a.RunJobs(ctx, r, run.ID, 0)
-			if err != nil && !errors.Is(err, ErrNotFound) { // a run can be deleted
-				return nil, err
-			}
-			jobs = append(jobs, more...)
-		}
+		runs = append(runs, slices.DeleteFunc(more, func(run identified) bool { return slices.Contains(runs, run) })...)
 	}
-	return jobs, nil
+	jobs := make([][]WorkflowJob, len(runs))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(runsAtOnce)
+	for i, run := range runs {
+		group.Go(func() (err error) {
+			if err = a.Holds.spare(r.Installation); err == nil {
+				jobs[i], err = a.RunJobs(ctx, r, run.ID, 0)
+			}
+			if errors.Is(err, ErrNotFound) { // a run can be deleted
+				return nil
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return slices.Concat(jobs...), nil
 }
 
 // RunJobs returns the jobs of one attempt at a run, or for attempt 0 of the latest.
