@@ -66,6 +66,14 @@ func TestFindings(t *testing.T) {
 	must.Equal(t, "a host that a kept record has reached", r.findings("again"), "")
 }
 
+func TestGitHubsOwnHostsAreNoFindingInAnActionsJob(t *testing.T) {
+	r := newRig(t)
+	job := r.job("workflow")
+	job.Actions = &event.Actions{Service: []string{"storage7.test", "git.test:443"}}
+	r.addJob(job, passedTLS("storage7.test", 1), passedTLS("git.test", 1), passedTLS("new.test", 1))
+	must.Equal(t, "findings", r.findings("workflow"), "6 first_seen_host acme/app reached new.test for the first time, and no other repository has")
+}
+
 func TestFindingsAreBoundedFilteredAndPaged(t *testing.T) {
 	r := newRig(t)
 	var flood []event.Event

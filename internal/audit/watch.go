@@ -59,6 +59,12 @@ func (w *watch) add(l record.Line, about *HostUse, sent int64) {
 		w.hasReached[host], w.reached = true, append(w.reached, at(FirstSeenHost))
 	}
 	switch {
+	case l.Job != nil && l.Job.Actions != nil:
+		// GitHub spreads jobs over dozens of these.
+		for _, rule := range l.Job.Actions.Service {
+			name, _, _ := strings.Cut(rule, ":")
+			w.hasReached[name] = true
+		}
 	case l.Machine != nil:
 		w.cpus = l.Machine.CPUs
 	case l.Usage != nil:
