@@ -121,3 +121,15 @@ func FuzzGuestClaims(f *testing.F) {
 		}
 	})
 }
+
+func TestA25WithoutArgumentsOnlyAProgramsNameIsKept(t *testing.T) {
+	var kept []string
+	c := newClaims(9, mask.New(secret), withoutArguments(func(e event.Event) error {
+		for _, p := range e.GuestClaim.Processes {
+			kept = append(kept, fmt.Sprint(p.Command, p.Cut))
+		}
+		return nil
+	}))
+	c.take(batch(guest.Program{CommandLine: []byte("curl\x00-H\x00Bearer unknown\x00")}, guest.Program{CommandLine: []byte("npm login unknown\x00")}, guest.Program{CommandLine: []byte("ls\x00")}))
+	must.Equal(t, "programs", strings.Join(kept, ", "), "[curl] true, [npm] true, [ls] false")
+}

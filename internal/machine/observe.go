@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"strings"
 	"sync"
 	"time"
 
@@ -17,6 +18,25 @@ func (m *Machine) Observe(masker mask.Masker, sink event.Sink) {
 	if limit := m.host.Config.Limits.Processes; limit > 0 {
 		m.claims = newClaims(limit, masker, sink)
 		m.link.Programs = m.claims.take
+	}
+}
+
+// ObserveNames is Observe for a VM that has secrets which the host does not know, and so cannot mask. It keeps no program's arguments.
+func (m *Machine) ObserveNames(masker mask.Masker, sink event.Sink) {
+	m.Observe(masker, withoutArguments(sink))
+}
+
+func withoutArguments(sink event.Sink) event.Sink {
+	return func(e event.Event) error {
+		if e.GuestClaim != nil {
+			for i, p := range e.GuestClaim.Processes {
+				// A program can put its whole command line into its name.
+				if line := strings.Fields(strings.Join(p.Command, " ")); len(line) > 1 {
+					e.GuestClaim.Processes[i].Command, e.GuestClaim.Processes[i].Cut = line[:1], true
+				}
+			}
+		}
+		return sink(e)
 	}
 }
 
