@@ -72,6 +72,7 @@ type life struct {
 	machine Machine
 	// hint is set once the guest has said that it has a job.
 	hint         *runner.Hint
+	hintedAt     time.Time
 	end          *runner.End
 	outcome      *event.Outcome
 	used         bool
@@ -245,7 +246,7 @@ func (l *life) take(s runner.Signal, open bool) (ended bool) {
 		l.end, l.outcome = s.Ended, s.Ended.Outcome
 		return true
 	case s.Took != nil && l.hint == nil:
-		l.hint, l.used = s.Took, true
+		l.hint, l.hintedAt, l.used = s.Took, time.Now(), true
 		l.pool.prove(l, true)
 		if l.phase < running {
 			l.askAt, l.asks = time.Time{}, 0

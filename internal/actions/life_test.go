@@ -60,6 +60,24 @@ func TestA24AJobThatWasTakenBackIsNotTheRunners(t *testing.T) {
 	})
 }
 
+func TestA24NoJobIsAdmittedOnTheVerdictOfOneThatGitHubIsLateToTakeBack(t *testing.T) {
+	withJob(t, func(t *testing.T, w world, first int64, v *vm) {
+		w.assign(first, v)
+		pass(time.Minute)
+		stale := w.job(first)
+		w.loseDeliveries()
+		w.move(first, github.JobQueued)
+		second := w.queue(lib, "ci")
+		w.gh.with(func() { *w.gh.jobs[first] = stale })
+		w.failing(errors.New("down"), "RunJobs", "OpenJobs")
+		w.give(second, v)
+		must.Equal(t, "admitted while only the first is reported", v.working(), false)
+		w.failing(nil)
+		pass(time.Minute)
+		must.Equal(t, "record", v.summary(), fmt.Sprint(second, " open"))
+	})
+}
+
 func TestARunnerWhoseJobIsTakenBackIsIdleAgain(t *testing.T) {
 	withJob(t, func(t *testing.T, w world, job int64, v *vm) {
 		w.assign(job, v)

@@ -24,8 +24,12 @@ const (
 	// silentTime is how long a job must stay on a runner to be admitted though the guest has not said that it has it.
 	// Until one or the other, the runner can still get another.
 	silentTime = 5 * time.Minute
+	// doubtTime is how long GitHub must keep to a job that is not the one that the guest says.
+	doubtTime  = 2 * time.Minute
 	heldClaims = 4
 )
+
+var errOtherRun = errors.New("it reports a job of another run than the runner says")
 
 // recordError marks an error of Record.Name.
 type recordError struct{ error }
@@ -36,6 +40,26 @@ func (l *life) isOwn(job github.WorkflowJob) bool {
 		(l.pool.Covers(job.Repository.FullName) || job.RunnerName == l.name) &&
 		(job.Status == github.JobInProgress || job.Status == github.JobCompleted)
 }
+
+// fitsHint is false for a job that GitHub has taken back and is late to say so. The guest's word can only hold a job back, for a while.
+func (l *life) fitsHint(job github.WorkflowJob) bool {
+	return l.hint == nil || l.hint.RunID <= 0 || l.hint.RunID == job.RunID || time.Since(l.hintedAt) > doubtTime
+}
+
+// rank orders the jobs that GitHub reports for one runner. Only the highest can be admitted.
+func (l *life) rank(job github.WorkflowJob) int {
+	switch {
+	case !l.isOwn(job):
+		return 0
+	case job.Status != github.JobInProgress:
+		return 1
+	case !l.fitsHint(job):
+		return 2
+	}
+	return admissible
+}
+
+const admissible = 3
 
 // hear takes a report of any job. It needs the lock.
 func (l *life) hear(job github.WorkflowJob) {
@@ -84,6 +108,8 @@ func (l *life) hold(ctx context.Context, now view) (wake time.Time, over bool) {
 	l.locked(func() { now = l.view() })
 	switch {
 	case job.Status == github.JobInProgress && l.hint == nil && time.Since(now.since) < silentTime:
+	case job.Status == github.JobInProgress && !l.fitsHint(job):
+		err = cmp.Or(err, errOtherRun)
 	case job.Status == github.JobInProgress:
 		if over, err = l.admit(ctx, step, job); err == nil {
 			return time.Now(), over
@@ -162,10 +188,10 @@ func (l *life) identify(ctx context.Context) (own github.WorkflowJob, err error)
 			}
 			job = now
 		}
-		if l.isOwn(job) {
-			if own = job; job.Status == github.JobInProgress {
-				return own, nil
-			}
+		if l.rank(job) == admissible {
+			return job, nil
+		} else if l.rank(job) > l.rank(own) {
+			own = job
 		}
 	}
 	if hinted.ID != 0 && own.RunID != l.hint.RunID {
@@ -177,7 +203,7 @@ func (l *life) identify(ctx context.Context) (own github.WorkflowJob, err error)
 		l.locked(func() {
 			for _, job := range jobs {
 				if l.isOwn(job) {
-					if l.learn(job, asked); own.Status != github.JobInProgress {
+					if l.learn(job, asked); l.rank(job) >= l.rank(own) {
 						own = job
 					}
 				}
