@@ -13,6 +13,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/images"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/policy"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
 )
@@ -32,7 +33,9 @@ type Actions struct {
 	Pools []Pool
 	// PollEvery is how often GitHub is asked for the jobs and runners that deliveries may have missed.
 	PollEvery time.Duration
-	Runner    RunnerProgram
+	// Hosts are more of GitHub's, for every runner.
+	Hosts  policy.Policy
+	Runner RunnerProgram
 }
 
 // RunnerProgram says which release of GitHub's runner the pools use.
@@ -130,6 +133,7 @@ func (c *Config) readActions(v value) (finish func()) {
 	var items []value
 	v.Fields(fields{
 		"pools":      func(v value) { items = v.List() },
+		"hosts":      list(&a.Hosts, parseServiceHost),
 		"poll_every": func(v value) { a.PollEvery = v.Duration() },
 		"runner": section(fields{
 			"update":      func(v value) { a.Runner.Update = v.Bool() },
@@ -231,6 +235,14 @@ func parseLabel(s string) (string, error) {
 		return "", fmt.Errorf("a label is 1 to %d characters on one line", maxLabel)
 	}
 	return strings.ToLower(s), nil
+}
+
+func parseServiceHost(s string) (policy.Rule, error) {
+	r, err := policy.ParseRule(s)
+	if err == nil && r.Wildcard() {
+		err = fmt.Errorf("%q would be open to every job before it is known; write exact names, or put this in a pool's egress", s)
+	}
+	return r, err
 }
 
 func parseDays(s string) (time.Duration, error) {

@@ -56,6 +56,8 @@ func TestPoolMistakes(t *testing.T) {
 	}
 	_, err := load(t, "actions: {runner: {warn_before: forever}}")
 	must.Fail(t, err, "like 14d")
+	_, err = load(t, "actions: {hosts: ['*.blob.example.test']}")
+	must.Fail(t, err, "write exact names")
 }
 
 func TestCredentialOfAPoolAloneReachesNoNativeJob(t *testing.T) {

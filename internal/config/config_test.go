@@ -41,10 +41,11 @@ func TestManualIsTrue(t *testing.T) {
 
 func TestSetupPageIsTrue(t *testing.T) {
 	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(string(must.Get(os.ReadFile("../../docs/setup.md"))), -1)
-	acme := must.Get(load(t, examples[0][1]))
+	must.Equal(t, "pools", len(must.Get(load(t, examples[0][1])).Actions.Pools), 1)
+	acme := must.Get(load(t, examples[1][1]))
 	must.Do(t, acme.CheckTLS())
 	must.Equal(t, "ACME", *acme.TLS.ACME, ACME{AcceptTerms: true, Email: "ops@example.test"})
-	must.Do(t, must.Get(load(t, examples[1][1])).CheckServe())
+	must.Do(t, must.Get(load(t, examples[2][1])).CheckServe())
 }
 
 func TestMistakes(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -39,6 +40,9 @@ func Boot(ctx context.Context, host *machine.Host, terms Terms, sink event.Sink)
 	access, err := host.OperatorAccess(ctx, r, terms.Credentials)
 	if err != nil {
 		return nil, err
+	}
+	if !slices.Equal(access.Registries, terms.Registries) {
+		return nil, fmt.Errorf("the image %s has just come to name other registries; the next runner gets those", r.Image)
 	}
 	access.Hold = egress.Hold{Service: terms.Service}
 	if err := access.Hold.Check(access.Credentials); err != nil {

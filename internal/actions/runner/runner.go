@@ -8,6 +8,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/policy"
+	"github.com/firebreak-ci/firebreak/internal/preset"
 )
 
 // Terms are what every job of a pool gets. They are fixed before GitHub chooses the job.
@@ -18,6 +19,8 @@ type Terms struct {
 	// Service has the hosts of GitHub's that the runner needs. Before Admit the VM reaches only those, and afterwards those and its Rights.
 	Service     policy.Policy
 	Credentials []string
+	// Registries are where the presets led when Private was worked out.
+	Registries []preset.Registry
 	// Private names what the pool has that a public repository must not get, in phrases such as "the credential deploy".
 	Private []string
 	// Observing says that Rights allow every public host, for now.

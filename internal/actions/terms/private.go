@@ -14,8 +14,8 @@ import (
 
 // private names what a pool has that is not the public's. GitHub's own hosts do not count, wherever they are: every runner needs them.
 // Nor does observing, under which no pin or grant applies. t does not have that rule yet.
-func private(operator config.Egress, t runner.Terms, registries []preset.Registry) (has []string) {
-	rules := slices.DeleteFunc(slices.Concat(t.Rights.Egress, t.Rights.Requests.Hosts(), preset.Hosts(registries)), t.Service.Covers)
+func private(operator config.Egress, t runner.Terms) (has []string) {
+	rules := slices.DeleteFunc(slices.Concat(t.Rights.Egress, t.Rights.Requests.Hosts(), preset.Hosts(t.Registries)), t.Service.Covers)
 	for host := range operator.Resolve {
 		if rules.Lookup(host).Allowed() {
 			has = append(has, "the pinned host "+host.String())

@@ -31,9 +31,10 @@ type Meta interface {
 
 // service is the runner's preset: the hosts of GitHub's that it needs, each by its exact name.
 type service struct {
-	meta   Meta
-	github config.GitHub
-	log    *logrus.Entry
+	meta Meta
+	// fixed has those that the configuration gives.
+	fixed policy.Policy
+	log   *logrus.Entry
 
 	mu     sync.Mutex
 	listed policy.Policy
@@ -64,11 +65,11 @@ func (s *service) hosts(ctx context.Context, scope github.Scope) (policy.Policy,
 			s.log.WithError(err).Warn("GitHub's meta API did not give the hosts that a runner needs, so the last list stays")
 		}
 	}
-	hosts, _ := slices.Concat(ownHosts(s.github), s.listed).Under(policy.Policy{policy.Everything})
+	hosts, _ := slices.Concat(s.fixed, s.listed).Under(policy.Policy{policy.Everything})
 	return hosts, nil
 }
 
-// ownHosts are the web and API servers, and the one for archives. An Enterprise Server has no others.
+// ownHosts are the web and API servers, and the one for archives. An Enterprise Server lists no others.
 func ownHosts(c config.GitHub) (hosts policy.Policy) {
 	for _, url := range []string{c.URL, c.APIURL, strings.Replace(c.URL, "://", "://codeload.", 1)} {
 		if a, err := preset.ParseAddress(url); err == nil {

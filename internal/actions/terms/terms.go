@@ -17,11 +17,16 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/actions/program"
 	"github.com/firebreak-ci/firebreak/internal/actions/runner"
 	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/egress"
 	"github.com/firebreak-ci/firebreak/internal/github"
+	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/internal/policy"
-	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/text"
 )
+
+// observeGrace spares a job that a runner takes just as it is being replaced.
+const observeGrace = 2 * time.Minute
 
 // Programs is a program.Keeper.
 type Programs interface {
@@ -32,7 +37,7 @@ type Programs interface {
 // Host is a machine.Host.
 type Host interface {
 	Prepare(ctx context.Context, image string) (_ images.Image, initramfs string, _ error)
-	Registries(ctx context.Context, image string, wants []preset.Want) (all, mirrors []preset.Registry, err error)
+	OperatorAccess(ctx context.Context, r jobfile.Rights, credentials []string) (machine.Access, error)
 }
 
 // Policy is the daemon's actions.Policy.
@@ -48,7 +53,7 @@ type Policy struct {
 
 // New does no I/O.
 func New(c *config.Config, app Meta, programs Programs, host Host, log *logrus.Entry) *Policy {
-	return &Policy{config: c, service: service{meta: app, github: c.GitHub, log: log}, programs: programs, host: host, log: log}
+	return &Policy{config: c, service: service{meta: app, fixed: slices.Concat(ownHosts(c.GitHub), c.Actions.Hosts), log: log}, programs: programs, host: host, log: log}
 }
 
 // Terms has the image built or pulled too, so that no runner's time to start is spent on that.
@@ -61,11 +66,15 @@ func (p *Policy) Terms(ctx context.Context, pool actions.Target) (t runner.Terms
 	if _, _, err := p.host.Prepare(ctx, pool.Rights.Image); err != nil {
 		return t, err
 	}
-	registries, _, err := p.host.Registries(ctx, pool.Rights.Image, pool.Rights.Presets)
+	access, err := p.host.OperatorAccess(ctx, pool.Rights, pool.Credentials)
+	if err == nil {
+		err = egress.Hold{Service: t.Service}.Check(access.Credentials)
+	}
 	if err != nil {
 		return t, err
 	}
-	t.Private = private(p.config.Egress, t, registries)
+	t.Registries = access.Registries
+	t.Private = private(p.config.Egress, t)
 	if t.Observing && !t.Rights.Egress.Covers(policy.Everything) {
 		t.Rights.Trial = policy.Policy{policy.Everything}
 		t.Rights.Egress = slices.Concat(t.Rights.Egress, t.Rights.Trial)
@@ -87,6 +96,8 @@ func (p *Policy) Admit(pool actions.Target, t runner.Terms, job actions.Job) err
 		return fmt.Errorf(`%s is not among the repositories that are served; add it to "repositories", or take it out of the pool's runner group`, text.Line(name))
 	case job.Run.Public && closedToPublic(pool, t):
 		return errors.New("the repository is public, and the pool has credentials or private hosts; use another pool, or set allow_public: true on this one")
+	case t.Observing && time.Since(pool.ObserveUntil) > observeGrace:
+		return errors.New("the runner is from before the pool's observation ended, and would let the job reach every host; run the job again")
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -18,6 +19,8 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/actions/runner"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/github"
+	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 )
@@ -37,7 +40,7 @@ func (r *rig) ActionsDomains(context.Context, github.Scope) (github.Domains, err
 	return r.domains, r.metaErr
 }
 
-type stored struct{ registries preset.Addresses }
+type stored struct{ config *config.Config }
 
 func (stored) Current(context.Context, github.Scope) (program.Program, error) {
 	return program.Program{Version: "2.400.0"}, nil
@@ -47,9 +50,14 @@ func (stored) Prepare(context.Context, string) (images.Image, string, error) {
 	return images.Image{}, "", nil
 }
 
-func (s stored) Registries(_ context.Context, _ string, wants []preset.Want) (all, _ []preset.Registry, err error) {
-	all, err = preset.Expand(wants, s.registries)
-	return all, nil, err
+func (s stored) OperatorAccess(_ context.Context, r jobfile.Rights, credentials []string) (a machine.Access, err error) {
+	for _, c := range s.config.Credentials {
+		if slices.Contains(credentials, c.Name) {
+			a.Credentials = append(a.Credentials, must.Get(c.Bind("a secret for tests")))
+		}
+	}
+	a.Registries, err = preset.Expand(r.Presets, s.config.Registries)
+	return a, err
 }
 
 const operator = `
@@ -64,10 +72,10 @@ egress:
 
 // newRig takes more keys for the pool, and lines to go under the operator's "egress".
 func newRig(pool, egress string) *rig {
-	c := must.Get(config.Parse("firebreak.yml", "/", fmt.Appendf(nil, "%s  %s\nactions: {pools: [{org: acme, labels: [a], max: 1, %s}]}", operator, egress, pool)))
+	c := must.Get(config.Parse("firebreak.yml", "/", fmt.Appendf(nil, "%s  %s\nactions: {hosts: [more.example.test], pools: [{org: acme, labels: [a], max: 1, %s}]}", operator, egress, pool)))
 	logger, logged := logtest.NewNullLogger()
 	r := &rig{logged: logged, pool: actions.Target{Pool: c.Actions.Pools[0], Group: github.Group{Name: "Default"}}}
-	r.Policy = New(c, r, stored{}, stored{c.Registries}, logrus.NewEntry(logger))
+	r.Policy = New(c, r, stored{}, stored{c}, logrus.NewEntry(logger))
 	return r
 }
 
@@ -83,7 +91,7 @@ func TestPresetHasOnlyExactHostsThatARunnerNeeds(t *testing.T) {
 		},
 	}
 	must.Equal(t, "hosts", must.Get(r.terms()).Service.String(),
-		"broker.actions.example.test, codeload.example.test, codeload.git.example.test:443, git.example.test:443, results7.blob.example.test")
+		"broker.actions.example.test, codeload.example.test, codeload.git.example.test:443, git.example.test:443, more.example.test, results7.blob.example.test")
 }
 
 func TestPresetIsRefreshedAndOutlastsAFailure(t *testing.T) {
@@ -187,6 +195,7 @@ func TestObservingEndsByItself(t *testing.T) {
 			return fmt.Sprint(got.Observing, "; ", got.Rights.Egress, "; ", got.Rights.Trial)
 		}
 		must.Equal(t, "while it lasts", describe(), "true; api.example.test, *; *")
+		early, job := must.Get(r.terms()), actions.Job{WorkflowJob: github.WorkflowJob{Repository: github.Repository{FullName: "acme/app"}}}
 		time.Sleep(time.Hour - time.Second)
 		must.Equal(t, "in its last second", strings.HasPrefix(describe(), "true"), true)
 		time.Sleep(time.Second)
@@ -194,5 +203,16 @@ func TestObservingEndsByItself(t *testing.T) {
 		describe()
 		must.Equal(t, "warnings", len(r.logged.AllEntries()), 2)
 		must.Contain(t, r.logged.LastEntry().Message, "firebreak pools allowlist a")
+		must.Do(t, r.Admit(r.pool, early, job))
+		time.Sleep(observeGrace + time.Second)
+		must.Fail(t, r.Admit(r.pool, early, job), "before the pool's observation ended")
+		must.Do(t, r.Admit(r.pool, must.Get(r.terms()), job))
 	})
+}
+
+func TestPoolWithACredentialForGitHubHasNoTerms(t *testing.T) {
+	r := newRig("credentials: [deploy]", "")
+	r.domains.Actions = []string{"api.example.test"}
+	_, err := r.terms()
+	must.Fail(t, err, "the credential deploy is bound to api.example.test")
 }
