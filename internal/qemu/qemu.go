@@ -28,7 +28,8 @@ type Config struct {
 func (c Config) Args() []string {
 	accel, cpu, kernelArgs := "kvm", "host", c.KernelArgs+" reboot=t"
 	if c.Emulated {
-		accel, cpu = "tcg,tb-size=256", "max,la57=off"
+		// With SMAP, QEMU 7.2 faults on an IRET in user mode, which is how .NET leaves a catch block.
+		accel, cpu = "tcg,tb-size=256", "max,la57=off,smap=off"
 		// An emulated kernel can fail to calibrate its clock, and hang. Its counter is the host's.
 		kernelArgs += fmt.Sprintf(" tsc=reliable tsc_early_khz=%d", counterKHz())
 	}

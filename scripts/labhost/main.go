@@ -116,7 +116,8 @@ func run(ctx context.Context, files []string, command string) (int, error) {
 		return 0, err
 	}
 	link, stop, err := boot(ctx, dir, qemu.Config{
-		Emulated: true, CPU: "EPYC,+svm,+npt", CPUs: cpus, Memory: memory, LinkFD: 3,
+		// Its guests inherit the lack of SMAP, which package qemu explains.
+		Emulated: true, CPU: "EPYC,+svm,+npt,-smap", CPUs: cpus, Memory: memory, LinkFD: 3,
 		Kernel: store.Path(host.Kernel), Initramfs: initramfs, KernelArgs: "console=ttyS0 quiet panic=-1 " + guest.SerialArg,
 		Drives: drives,
 	})
