@@ -59,7 +59,7 @@ func (x *execution) servicesFailed(err error) error {
 	if rules := x.refusals.rules; len(rules) > 0 {
 		o.Message += "\nThe job's egress denied something; to allow it, add " + strings.Join(rules, " and ") + " under egress.allow."
 		if inGuest.Blame == guest.BlamePull && !x.spec.Rights.PullsImages() {
-			o.Message += ` For the default registry, add "- preset: containers" instead.`
+			o.Message += ` If that is the default registry or the operator's mirror, add "- preset: containers" instead.`
 		}
 	}
 	return event.Stop{Outcome: o}

@@ -127,9 +127,8 @@ func TestDockerServicesAreReachedByTheSteps(t *testing.T) {
 	pr := must.Get(s.repo.Push(1, s.base, fakegithub.Files{jobfile.Name: file(servedJob)}))
 	s.deliver(pr)
 	s.follow(pr).expectExit(0)
-	check := s.expectCheck(pr, "failure", "step 2 exited with status 3", "| `reach` | success |", "| `break` | failure", "| `run.denied.test` | denied",
+	s.expectCheck(pr, "failure", "step 2 exited with status 3", "| `reach` | success |", "| `break` | failure", "| `run.denied.test` | denied",
 		"service web is ready\n", "by port $(id) 'quoted'\n", "by name $(id) 'quoted'\n", "the log of service web ends:\n", "client | $(id) 'quoted'\n")
-	t.Log(check.Output.Summary, check.Output.Text)
 	s.awaitClean()
 }
 
@@ -142,7 +141,7 @@ func TestDockerServicesThatFailSayWhy(t *testing.T) {
 		says           []string
 	}{
 		{
-			"unhealthy", dockerJob + "egress: {allow: [{preset: containers}]}\nservices:\n" +
+			"unhealthy", dockerJob + "egress: {on_denied: fail, allow: [{preset: containers}]}\nservices:\n" +
 				"  db: {image: 'acme/box:1', command: [sh, -c, 'echo no tables; sleep 9999'], health: {command: echo not ready; exit 1, retries: 2}}",
 			"failure service", []string{"service db is unhealthy", "status 1: not ready", "db | no tables"},
 		},
@@ -156,6 +155,5 @@ func TestDockerServicesThatFailSayWhy(t *testing.T) {
 		r := p.report()
 		must.Contain(t, r.Message, c.says...)
 		must.Equal(t, c.name+": the step", fmt.Sprint(r.Steps[0].Conclusion, p.stdout.String()), "skipped")
-		t.Log(p.stderr.String())
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/miekg/dns"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
@@ -77,6 +78,13 @@ func (g *Gateway) answer(packet []byte) []byte {
 	return out
 }
 
+// onlyNamesImages reports whether host is what images call the default registry, which is served under other names.
+// dockerd looks it up before each pull, even from a mirror, and neither connects to it nor minds the answer.
+func onlyNamesImages(host string) bool {
+	registry, err := name.NewRegistry(host)
+	return err == nil && host != name.DefaultRegistry && registry.RegistryStr() == name.DefaultRegistry
+}
+
 // judgeQuestion returns an address only for an allowed A question. Other types of an allowed name get an empty answer.
 func (g *Gateway) judgeQuestion(q dns.Question) (event.Lookup, netip.Addr) {
 	lookup := event.Lookup{
@@ -89,6 +97,7 @@ func (g *Gateway) judgeQuestion(q dns.Question) (event.Lookup, netip.Addr) {
 		return lookup, netip.Addr{}
 	}
 	lookup.Host = host.String()
+	lookup.Probe = lookup.Probe || onlyNamesImages(lookup.Host)
 	// apt asks for _http._tcp.NAME before each NAME.
 	if _, name, ok := strings.Cut(lookup.Host, "._tcp."); ok && q.Qtype == dns.TypeSRV {
 		if service, err := policy.ParseHost(name); err == nil {
