@@ -12,14 +12,18 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/firebreak-ci/firebreak/internal/guest"
 )
 
-// downloads are what apt keeps of a build.
-var downloads = []string{"/var/lib/apt/lists/*", "/var/cache/apt/*.bin", "/var/cache/apt/archives/*.deb"}
+// leftovers are what apt keeps of a build, and what a killed Docker leaves, for which a later one may refuse to start.
+var leftovers = []string{
+	"/var/lib/apt/lists/*", "/var/cache/apt/*.bin", "/var/cache/apt/archives/*.deb",
+	"/run/docker", "/run/docker.*", "/run/containerd", "/var/run/docker", "/var/run/docker.*", "/var/run/containerd",
+}
 
 const rebundle = `if command -v update-ca-trust; then update-ca-trust extract
 elif command -v update-ca-certificates; then update-ca-certificates --fresh; fi`
@@ -56,12 +60,20 @@ func (a *agent) exportRoot(export guest.ExportRoot, stdout, stderr io.Writer) er
 			return err
 		}
 		if rebundled {
-			if code, err := a.step(guest.Request{Run: &guest.Run{Script: rebundle, Dir: "/"}}, nil, io.Discard, stderr); err != nil || code != 0 {
-				return errors.Join(fmt.Errorf("the system's roots could not be made anew without the build's authority (status %d)", code), err)
+			if err := a.traces.keepingAdded(now, func() error { return a.remakeBundles(stderr) }); err != nil {
+				return err
 			}
 		}
 		return archiveRoot(stdout, now, base, asInBase)
 	})
+}
+
+func (a *agent) remakeBundles(stderr io.Writer) error {
+	code, err := a.step(guest.Request{Run: &guest.Run{Script: rebundle, Dir: "/"}}, nil, io.Discard, stderr)
+	if err != nil || code != 0 {
+		return errors.Join(fmt.Errorf("the system's roots could not be made anew without the build's authority (status %d)", code), err)
+	}
+	return nil
 }
 
 // archiveRoot writes all of now, but takes some paths from base.
@@ -73,7 +85,7 @@ func archiveRoot(w io.Writer, now, base system, asInBase map[string]bool) error 
 		switch {
 		case err != nil:
 			return err
-		case slices.ContainsFunc(downloads, func(pattern string) bool { ok, _ := filepath.Match(pattern, path); return ok }):
+		case slices.ContainsFunc(leftovers, func(pattern string) bool { ok, _ := filepath.Match(pattern, path); return ok }):
 		case asInBase[path]:
 			if base.kindOf(path) != fs.ModeIrregular {
 				err = archive.add(base, path)
@@ -117,7 +129,8 @@ func (a rootArchive) add(from system, path string) error {
 	if err != nil {
 		return err
 	}
-	h.Name = "." + path
+	// The writer would round to the nearest second, and a .pyc file holds the whole seconds of its source's time.
+	h.Name, h.ModTime = "."+path, h.ModTime.Truncate(time.Second)
 	if stat := info.Sys().(*syscall.Stat_t); stat.Nlink > 1 && !info.IsDir() {
 		id := inode{stat.Dev, stat.Ino}
 		if first, seen := a.names[id]; seen {

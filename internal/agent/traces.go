@@ -3,6 +3,7 @@ package agent
 import (
 	"bytes"
 	"encoding/binary"
+	"encoding/pem"
 	"errors"
 	"io/fs"
 	"maps"
@@ -10,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/guest"
 )
@@ -20,8 +20,6 @@ type traces struct {
 	// files has what each held afterwards. folders are those that the image lacked.
 	files   map[string]string
 	folders []string
-	// bundled is when each of the system's bundles was added to.
-	bundled map[string]time.Time
 }
 
 // alwaysOurs are written anew in every VM, so what a command does to them means nothing.
@@ -29,15 +27,12 @@ var alwaysOurs = []string{"/etc/hostname", "/etc/hosts", "/etc/resolv.conf"}
 
 // findTraces reads an overlay's upper folder before any command has written there.
 func findTraces(upper, base system) (traces, error) {
-	t := traces{files: map[string]string{}, bundled: map[string]time.Time{}}
+	t := traces{files: map[string]string{}}
 	err := filepath.WalkDir(upper.root, func(file string, entry fs.DirEntry, err error) error {
 		switch path := strings.TrimPrefix(file, upper.root); {
 		case err != nil:
 		case !entry.IsDir():
 			t.files[path] = upper.held(path)
-			if info, err := entry.Info(); err == nil && info.Mode().IsRegular() && slices.Contains(systemBundles, path) {
-				t.bundled[path] = info.ModTime()
-			}
 		case !base.kindOf(path).IsDir():
 			t.folders = append(t.folders, path)
 		}
@@ -113,12 +108,39 @@ func reverted(content, before, after string) string {
 
 // rebundled reports whether a command has made the system's roots anew, and so has taken the agent's authorities for the image's own.
 func (t traces) rebundled(now system) bool {
-	for path, then := range t.bundled {
-		if info, err := os.Stat(now.root + path); err == nil && !info.ModTime().Equal(then) {
-			return true
+	// Debian's script puts them last, as the agent does, so only its links may give it away.
+	return len(now.find([]string{"/etc/ssl/certs"}, "*firebreak-*.pem")) > 0 || slices.ContainsFunc(systemBundles, func(path string) bool {
+		return now.has(path) && !strings.HasPrefix(now.held(path), t.files[path])
+	})
+}
+
+// keepingAdded runs remake, and then puts back the certificates that commands wrote straight into a bundle.
+func (t traces) keepingAdded(now system, remake func() error) error {
+	added := map[string][]string{}
+	for _, path := range systemBundles {
+		if ours, ok := t.files[path]; ok && now.kindOf(path).IsRegular() {
+			added[path] = without(certificatesIn(now.read(path)), certificatesIn(ours))
 		}
 	}
-	return false
+	err := remake()
+	for path, certificates := range added {
+		err = errors.Join(err, now.edit([]string{path}, func(content string) string {
+			return withLines(content, strings.Join(without(certificates, certificatesIn(content)), ""))
+		}))
+	}
+	return err
+}
+
+// certificatesIn gives each in one spelling.
+func certificatesIn(bundle string) (certificates []string) {
+	for block, rest := pem.Decode([]byte(bundle)); block != nil; block, rest = pem.Decode(rest) {
+		certificates = append(certificates, string(pem.EncodeToMemory(block)))
+	}
+	return certificates
+}
+
+func without(all, some []string) []string {
+	return slices.DeleteFunc(all, func(s string) bool { return slices.Contains(some, s) })
 }
 
 // withoutOurAuthorities takes them out of a JDK's roots, by the names that the agent or Debian's scripts gave them.

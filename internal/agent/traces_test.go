@@ -91,10 +91,59 @@ func TestExportTakesOurAuthoritiesOutOfJava(t *testing.T) {
 	}
 }
 
-func TestBundleThatIsMadeAnewIsNoticedThoughItIsTheSame(t *testing.T) {
-	now := image(t, map[string]string{debianBundle: "roots\n"})
+func TestBundleCountsAsMadeAnew(t *testing.T) {
+	authority, _ := newCertificate()
+	for name, c := range map[string]struct {
+		command func(system)
+		want    bool
+	}{
+		"untouched": {func(system) {}, false},
+		"added to": {func(s system) {
+			addTo(s, debianBundle, "mine\n")
+			must.Do(t, os.Chtimes(s.root+debianBundle, time.Time{}, time.Now().Add(time.Hour)))
+		}, false},
+		"in another order": {func(s system) { must.Do(t, s.write(debianBundle, authority+"roots\n")) }, true},
+		"the same, with links": {func(s system) {
+			must.Do(t, os.Symlink("/usr/local/share/ca-certificates/firebreak-1.crt", s.root+"/etc/ssl/certs/firebreak-1.pem"))
+		}, true},
+	} {
+		now := image(t, map[string]string{debianBundle: "roots\n"})
+		must.Do(t, now.trust(authority, ""))
+		traces := must.Get(findTraces(now, now))
+		c.command(now)
+		must.Equal(t, name, traces.rebundled(now), c.want)
+	}
+}
+
+func TestCertificateAddedToABundleOutlastsItsRemaking(t *testing.T) {
+	var root, authority, installed, appended string
+	for _, certificate := range []*string{&root, &authority, &installed, &appended} {
+		*certificate, _ = newCertificate()
+	}
+	now := image(t, map[string]string{debianBundle: root + authority})
 	traces := must.Get(findTraces(now, now))
-	must.Equal(t, "before", traces.rebundled(now), false)
-	must.Do(t, os.Chtimes(now.root+debianBundle, time.Time{}, time.Now().Add(time.Second)))
-	must.Equal(t, "after", traces.rebundled(now), true)
+	must.Do(t, now.write(debianBundle, root+installed+authority+appended))
+	must.Do(t, traces.keepingAdded(now, func() error { return now.write(debianBundle, root+installed) }))
+	must.Equal(t, "the bundle", now.read(debianBundle), root+installed+appended)
+}
+
+func TestExportLeavesOutWhatDockerLeft(t *testing.T) {
+	got := must.Get(exported(t, map[string]string{debianBundle: "roots\n"}, "", func(s system) {
+		for _, run := range []string{"/run", "/var/run"} {
+			for _, name := range []string{"/docker.pid", "/docker/netns/default", "/containerd/state", "/mine"} {
+				addTo(s, run+name, "1\n")
+			}
+			must.Do(t, os.Symlink("elsewhere", s.root+run+"/docker.sock"))
+		}
+	}))
+	must.Lack(t, fmt.Sprint(got), "docker", "containerd")
+	must.Equal(t, "the command's own", got["/run/mine"]+got["/var/run/mine"], "1\n1\n")
+}
+
+func TestExportKeepsTheWholeSecondsOfATime(t *testing.T) {
+	now := image(t, map[string]string{"/a.py": ""})
+	must.Do(t, os.Chtimes(now.root, time.Time{}, time.Unix(1000, 9e8)))
+	var archive bytes.Buffer
+	must.Do(t, archiveRoot(&archive, now, now, nil))
+	must.Equal(t, "seconds", must.Get(tar.NewReader(&archive).Next()).ModTime.Unix(), 1000)
 }
