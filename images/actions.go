@@ -9,7 +9,12 @@ import (
 	"io/fs"
 	"slices"
 	"time"
+
+	"github.com/firebreak-ci/firebreak/internal/units"
 )
+
+// actionsRoom covers the packages, the unpacked system and its disk.
+const actionsRoom = 3 * units.GiB
 
 //go:embed actions.sh
 var actionsScript []byte
@@ -50,6 +55,9 @@ func (s Store) buildActions(ctx context.Context, work string, progress io.Writer
 	say := reporter(progress, Actions)
 	root, disk := work+"/root", work+"/root.ext4"
 	image := Image{Format: importedFormat, Name: Actions, Built: time.Now().UTC().Truncate(time.Second)}
+	if err := s.expectRoom(work, actionsRoom); err != nil {
+		return Image{}, fmt.Errorf("building the %s image takes %s: %w", Actions, actionsRoom, err)
+	}
 	say("installing %s, which takes a few minutes", actionsSystem.release)
 	err := s.bootstrap(ctx, actionsSystem, work, root, progress)
 	if err == nil {

@@ -4,7 +4,10 @@ import (
 	"context"
 	"io"
 	"os"
+	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 )
@@ -47,6 +50,18 @@ func TestActionsBuildNamesTheReleaseThatAMirrorLacks(t *testing.T) {
 	_, err := s.Ensure(t.Context(), Actions, io.Discard)
 	must.Fail(t, err, "images.mirror, that it carries Debian 13 (trixie)")
 	must.Equal(t, "names", names(s), Default)
+}
+
+func TestActionsBuildDoesNotStartWithoutRoom(t *testing.T) {
+	s, _ := stored(t)
+	var disk unix.Statfs_t
+	must.Do(t, unix.Statfs(s.Dir, &disk))
+	s.Mirror, s.KeepFree = "http://127.0.0.1:1/debian", int64(disk.Bavail)*disk.Bsize-int64(actionsRoom/2)
+	var progress strings.Builder
+	_, err := s.Ensure(t.Context(), Actions, &progress)
+	must.Fail(t, err, "takes 3GiB")
+	must.Fail(t, err, "limits.free_disk")
+	must.Lack(t, progress.String(), "installing")
 }
 
 func TestActionsBuildHoldsUpNoOtherAndIsTidiedOnceKilled(t *testing.T) {

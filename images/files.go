@@ -221,3 +221,13 @@ func (f *sparing) expect(size int64) error {
 	}
 	return nil
 }
+
+// expectRoom is expect for what other programs will write in a folder.
+func (s Store) expectRoom(folder string, size units.Size) error {
+	dir, err := os.Open(folder)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return (&sparing{dir, s.KeepFree}).expect(int64(size))
+}

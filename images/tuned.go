@@ -111,12 +111,7 @@ func (s Store) canCompile(ctx context.Context, work string) error {
 	if missing := missingTools(ctx); missing != nil {
 		return fmt.Errorf("the tuned kernel takes tools that are missing; run `apt-get install %s`", strings.Join(missing, " "))
 	}
-	dir, err := os.Open(work)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	if err := (&sparing{dir, s.KeepFree}).expect(int64(compilerRoom)); err != nil {
+	if err := s.expectRoom(work, compilerRoom); err != nil {
 		return fmt.Errorf("compiling the tuned kernel takes %s: %w", compilerRoom, err)
 	}
 	return nil
