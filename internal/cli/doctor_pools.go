@@ -32,6 +32,9 @@ func (d *doctor) examinePools(ctx context.Context, c *config.Config, app *github
 		if d.check("pool", fmt.Sprintf("%s can register runners in %s", p.Name, p.Scope()), err) && !group.AllowsPublic {
 			printFinding("note", "pool", fmt.Sprintf("the group %q allows no public repository, so their jobs for %s would stay queued", group.Name, p.Name))
 		}
+		for _, warning := range p.Warnings {
+			printFinding("warn", "pool", fmt.Sprintf("%s: %s", p.Name, warning))
+		}
 		if time.Now().Before(p.ObserveUntil) {
 			printFinding("warn", "pool", fmt.Sprintf("%s is observing until %s, so its jobs may reach every public host", p.Name, localTime(p.ObserveUntil)))
 		}

@@ -73,6 +73,7 @@ func buildRecipe(ctx context.Context, c *config.Config, path string) error {
 	if err != nil {
 		return err
 	}
+	printWarnings(r.Warnings)
 	host, err := openHost(ctx, c)
 	if err != nil {
 		return err

@@ -14,6 +14,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/text"
 	"github.com/firebreak-ci/firebreak/internal/units"
+	"github.com/firebreak-ci/firebreak/internal/yamlfile"
 )
 
 func lintCommand() *cobra.Command {
@@ -45,10 +46,7 @@ func lintCommand() *cobra.Command {
 		case err != nil:
 			return err
 		}
-		for _, warning := range file.Warnings {
-			warning.Message = "warning: " + warning.Message
-			fmt.Fprintln(os.Stderr, warning)
-		}
+		printWarnings(file.Warnings)
 		return printJobs(file, c, configFile.path != "", asJSON)
 	}
 	return cmd
@@ -100,4 +98,11 @@ func printJobs(file *jobfile.File, c *config.Config, underCeiling, asJSON bool) 
 		return writeJSON(os.Stdout, linted)
 	}
 	return table.Flush()
+}
+
+func printWarnings(warnings []yamlfile.Problem) {
+	for _, warning := range warnings {
+		warning.Message = "warning: " + warning.Message
+		fmt.Fprintln(os.Stderr, warning)
+	}
 }

@@ -23,7 +23,7 @@ type poolSite struct {
 
 func newPoolSite(t *testing.T, more string) poolSite {
 	s := poolSite{dir: t.TempDir()}
-	must.Write(t, s.dir+"/firebreak.yml", "state_dir: .\nimage_dir: images\nactions: {pools: [{org: acme, labels: [small], max: 1}, {org: acme, labels: [large], max: 1, group: Big}]}\n"+more)
+	must.Write(t, s.dir+"/firebreak.yml", "state_dir: .\nimage_dir: images\nactions: {pools: [{org: acme, labels: [small], max: 1}, {org: acme, labels: [large], max: 1, group: Big, egress: {allow: ['*']}}]}\n"+more)
 	s.db = must.Get(store.Create(t.Context(), s.dir))
 	t.Cleanup(func() { _ = s.db.Close() })
 	return s
@@ -87,4 +87,15 @@ func TestDoctorExaminesPools(t *testing.T) {
 	out := s.run(t, "doctor")
 	must.Contain(t, out, "small can register runners in acme", "allows no public repository", "FAIL  pool       large:", "none is stored yet")
 	must.Lack(t, out, "FAIL  App")
+}
+
+func TestDoctorAndDaemonWarnOfAPoolsRules(t *testing.T) {
+	hub := must.Get(fakegithub.Start(t.TempDir()))
+	defer hub.Close()
+	s := newPoolSite(t, hub.Config()+"\nrepositories: [acme/*]\n")
+	// Without the agent on PATH, neither gets as far as a VM.
+	t.Setenv("PATH", filepath.Dir(must.Get(exec.LookPath("firebreak"))))
+	const warning = "this allows every public host"
+	must.Contain(t, s.run(t, "doctor"), "warn  pool       large: ", "firebreak.yml:3:", warning)
+	must.Contain(t, s.run(t, "serve"), "large", "firebreak.yml:3:", warning)
 }

@@ -65,6 +65,8 @@ type Pool struct {
 	AllowPublic bool
 	// ObserveUntil, while it is ahead, lets jobs reach every public host.
 	ObserveUntil time.Time
+	// Warnings are about egress rules that may not do what they seem to.
+	Warnings []yamlfile.Problem
 }
 
 // Scope returns the organisation or the repository.
@@ -162,7 +164,7 @@ func (c *Config) readPool(v value) (p Pool, ok bool) {
 		"max":           func(v value) { p.Max = v.Int(1, maxRunners) },
 		"start_timeout": func(v value) { p.StartTimeout = v.Duration() },
 		"idle_timeout":  func(v value) { p.IdleTimeout = v.Duration() },
-		"egress":        func(v value) { p.Rights.Network = jobfile.ReadEgress(v) },
+		"egress":        func(v value) { p.Rights.Network, p.Warnings = jobfile.ReadEgress(v) },
 		"credentials":   list(&p.Credentials, c.Credentials.named),
 		"allow_public":  func(v value) { p.AllowPublic = v.Bool() },
 		"observe_until": parsed(&p.ObserveUntil, parseMoment),

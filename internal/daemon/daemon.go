@@ -35,6 +35,11 @@ func Serve(ctx context.Context, c *config.Config, logger *logrus.Entry) error {
 	if err := c.CheckSecretModes(); err != nil {
 		logger.Warn(err)
 	}
+	for _, p := range c.Actions.Pools {
+		for _, warning := range p.Warnings {
+			logger.WithField("pool", p.Name).Warn(warning)
+		}
+	}
 	progress := logger.Writer()
 	defer progress.Close()
 	host, err := machine.Open(ctx, c, progress, func(warning string) { logger.Warn(warning) })

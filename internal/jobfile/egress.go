@@ -73,8 +73,12 @@ type egressReader struct {
 	paths, repositories int
 }
 
-// ReadEgress reads an "egress" key that stands outside a job file.
-func ReadEgress(v yamlfile.Value) Network { return new(parser).readEgress(v) }
+// ReadEgress reads an "egress" key that stands outside a job file, with the warnings about its rules.
+func ReadEgress(v yamlfile.Value) (Network, []yamlfile.Problem) {
+	var p parser
+	network := p.readEgress(v)
+	return network, p.warnings
+}
 
 func (p *parser) readEgress(v yamlfile.Value) Network {
 	if !v.IsMap() && !v.IsNull() {

@@ -29,6 +29,8 @@ type Recipe struct {
 	Commands []string
 	// Env is for the commands, and stays in the image.
 	Env map[string]string
+	// Warnings are about egress rules that may not do what they seem to.
+	Warnings []yamlfile.Problem
 }
 
 var defaults = jobfile.Rights{Image: images.Default, CPUs: 2, Memory: 2 * units.GiB, Disk: 8 * units.GiB, Timeout: time.Hour}
@@ -81,7 +83,7 @@ func Parse(path string, data []byte) (*Recipe, error) {
 		"packages": r.readPackages,
 		"commands": r.readCommands,
 		"env":      r.readEnv,
-		"egress":   func(v yamlfile.Value) { r.Rights.Network = jobfile.ReadEgress(v) },
+		"egress":   func(v yamlfile.Value) { r.Rights.Network, r.Warnings = jobfile.ReadEgress(v) },
 		"cpus":     func(v yamlfile.Value) { r.Rights.CPUs = v.Int(1, jobfile.MaxCPUs) },
 		"memory":   func(v yamlfile.Value) { r.Rights.Memory = v.Size(jobfile.MinMemory) },
 		"disk":     func(v yamlfile.Value) { r.Rights.Disk = v.Size(jobfile.MinDisk) },

@@ -44,6 +44,11 @@ func TestRecipeAsPeopleSaveIt(t *testing.T) {
 	must.Equal(t, "the least", describe(must.Get(Parse("r.yml", []byte("name: a\ncommands: make")))), `a on default: [] ["make"] map[] none; 2 2GiB 8GiB 1h0m0s`)
 }
 
+func TestWarningsAboutRulesAreKept(t *testing.T) {
+	r := must.Get(Parse("r.yml", []byte("name: a\ncommands: make\negress: {allow: ['*']}")))
+	must.Contain(t, fmt.Sprint(r.Warnings), "r.yml:3:18: this allows every public host")
+}
+
 func TestMistakes(t *testing.T) {
 	const named = "name: a\n"
 	for file, want := range map[string]string{
