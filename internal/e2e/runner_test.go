@@ -146,8 +146,8 @@ func TestA24AStubListenerIsHeldUntilItsJobIsAdmitted(t *testing.T) {
 		must.Equal(t, "the flood was cut", r.events.Count(outside.Limit("limits.console")) == 1 && len(r.printed()) < 256<<10, true)
 
 		all := string(must.Get(json.Marshal(r.events.All())))
-		must.Contain(t, all, `"machine":`, `"usage":`, `"sleep 1; :","***`)
-		must.Lack(t, all, `"output":`, `"step_started":`, `"finished":`)
+		must.Contain(t, all, `"machine":`, `"usage":`, `"guest_claim":`)
+		must.Lack(t, all, "sleep 1; :", `"output":`, `"step_started":`, `"finished":`)
 		must.Lack(t, all+r.printed(), stubKey, p.jit.Encoded[:40], base64.StdEncoding.EncodeToString([]byte(`{"d": "` + stubKey))[:32])
 	})
 	t.Run("on_denied counts from the admission", func(t *testing.T) {
