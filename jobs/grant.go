@@ -87,6 +87,7 @@ func (g *grant) job(name string, approval func(hash string) (by string, ok bool)
 		t.notes = append(t.notes, "The job has the rights that this commit asks for, as "+by+" has approved.")
 	case cell.differs:
 		job.Plan.Ask = &store.Ask{Hash: g.hash, Difference: g.difference, OtherImage: t.Rights.Image != asked.Rights.Image}
+		job.Plan.Ask.OtherServices = len(serviceDifference(t.Work.Services, asked.Work.Services)) > 0
 		t.notes = append(slices.Compact(slices.Concat(t.notes, asked.notes)), g.withheldNote())
 	}
 	job.Plan.Spec, job.Plan.Notes = t.Spec, t.notes

@@ -37,3 +37,16 @@ func TestPullRequestCannotRunItsOwnServiceBeforeTheCut(t *testing.T) {
 		must.Equal(t, "what is asked with "+c.to, asks, c.asks)
 	}
 }
+
+func TestAJobIsNotGreenWithOtherServicesThanItAskedFor(t *testing.T) {
+	const file = `jobs: {test: {services: {db: "pg:17"}, steps: [{run: t, network: off}]}}`
+	r := newRig(t, "")
+	r.setDefault(file)
+	pr := r.announce(r.push(1, strings.Replace(file, "17", "18", 1)), "opened")
+	r.expect(pr.HeadSHA, "test=action_required+button")
+	must.Contain(t, r.check(pr.HeadSHA, "test").Output.Summary, "with the default branch's services")
+
+	r.approveAs(maintainer, pr.HeadSHA, "test")
+	r.expect(pr.HeadSHA, "test=action_required+button test=success")
+	must.Equal(t, "the service", r.machines.specs()[1].Work.Services[0].Image, "pg:18")
+}

@@ -89,6 +89,8 @@ type Ask struct {
 	Difference []string `json:"difference,omitempty"`
 	// OtherImage says that the job runs on an image that it did not ask for, and so cannot pass.
 	OtherImage bool `json:"other_image,omitempty"`
+	// OtherServices says the same of its services.
+	OtherServices bool `json:"other_services,omitempty"`
 }
 
 // Job is one job of one commit.
