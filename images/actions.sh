@@ -15,5 +15,7 @@ END
 chmod 440 "$root/etc/sudoers.d/runner"
 chroot "$root" visudo --check --quiet
 
+: >"$root/etc/firebreak-starts-docker"
+
 # The agent mounts the job's disk on these only if the image has nothing there.
 rm -rf "$root/var/lib/docker" "$root/var/lib/containerd"

@@ -57,7 +57,10 @@ func (a *agent) attach(to guest.Attach) error {
 	if err := a.prepareClients(to); err != nil {
 		return blame(guest.BlameImage, "the image's clients cannot be set up: %w; mend those paths in it, or choose another", err)
 	}
-	a.offerDocker()
+	// A VM with a program drive is a runner's, and workflows take a running Docker for granted.
+	if (system{}).has(dockerOnDemand) || a.disks.program != "" {
+		a.offerDocker()
+	}
 	return nil
 }
 

@@ -16,12 +16,15 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/guest"
 	"github.com/firebreak-ci/firebreak/internal/text"
 )
 
 const (
 	dockerSocket = "/var/run/docker.sock"
 	dockerLog    = scriptDir + "/dockerd.log"
+	// dockerOnDemand is the file by which an image asks for its Docker to be started. In any other, jobs expect to start it themselves.
+	dockerOnDemand = "/etc/firebreak-starts-docker"
 	// dockerd uses a containerd that it finds here. The settings leave out Kubernetes's part, as dockerd's own do.
 	containerdSocket   = "/run/containerd/containerd.sock"
 	containerdConfig   = scriptDir + "/containerd.toml"
@@ -54,7 +57,7 @@ var errOwnDockerd = errors.New("the job's own dockerd does not listen here yet")
 
 // offerDocker leaves a.docker nil for an image that has no dockerd, or no place for its socket.
 func (a *agent) offerDocker() {
-	if _, err := a.findInImage("dockerd"); err != nil {
+	if _, err := lookPath("dockerd", a.dockerPath()); err != nil || a.docker != nil {
 		return
 	}
 	d := &dockerd{socket: dockerSocket, log: dockerLog, running: dockerdRuns, within: dockerStartTime, launch: a.launchDockerd}
@@ -66,7 +69,7 @@ func (a *agent) offerDocker() {
 // launchDockerd starts containerd first, as an init system would. Left to itself, dockerd gives it 15 s, which a busy host can miss.
 func (a *agent) launchDockerd(log *os.File, deadline time.Time) (*child, error) {
 	var job system
-	if _, err := a.findInImage("containerd"); err == nil && !job.has(containerdSocket) {
+	if _, err := lookPath("containerd", a.dockerPath()); err == nil && !job.has(containerdSocket) {
 		if err := job.write(containerdConfig, containerdSettings); err != nil {
 			return nil, err
 		}
@@ -81,9 +84,16 @@ func (a *agent) launchDockerd(log *os.File, deadline time.Time) (*child, error) 
 	return a.startInImage([]string{"dockerd"}, log)
 }
 
+// dockerPath leaves out where a commit can put programs, since services start before any step has cut the network.
+func (a *agent) dockerPath() string {
+	return strings.Join(slices.DeleteFunc(filepath.SplitList(a.imagePath()), func(dir string) bool {
+		return !filepath.IsAbs(dir) || strings.HasPrefix(filepath.Clean(dir)+"/", guest.Workspace+"/")
+	}), ":")
+}
+
 // startInImage starts one of the image's programs as root, with nothing of a step's.
 func (a *agent) startInImage(argv []string, output *os.File) (*child, error) {
-	path, err := a.findInImage(argv[0])
+	path, err := lookPath(argv[0], a.dockerPath())
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +102,7 @@ func (a *agent) startInImage(argv []string, output *os.File) (*child, error) {
 		return nil, err
 	}
 	defer null.Close()
-	env := []string{"PATH=" + a.imagePath(), "HOME=/root"}
+	env := []string{"PATH=" + a.dockerPath(), "HOME=/root"}
 	for name, value := range a.imageEnv {
 		if name != "PATH" && name != "HOME" {
 			env = append(env, name+"="+value)

@@ -128,3 +128,8 @@ func TestNothingOfAServiceBecomesAFlag(t *testing.T) {
 	must.Equal(t, "arguments", strings.Join(args, "|"), "run|--detach|--name=db|--network=firebreak|--env=A=--privileged $(id)|--publish=1:2|--publish=3:4/udp|"+
 		"--health-cmd=--x; y|--health-interval=1s|--health-retries=2|--|pg|--rm|a b")
 }
+
+func TestACommitCannotSupplyDocker(t *testing.T) {
+	a := &agent{imageEnv: map[string]string{"PATH": "/workspace/node_modules/.bin:bin::/opt/../workspace:/workspaces:/opt/bin"}}
+	must.Equal(t, "the path", a.dockerPath(), "/workspaces:/opt/bin:"+defaultPath)
+}

@@ -29,7 +29,8 @@ const (
 )
 
 func (a *agent) startServices(want guest.Services, progress io.Writer) error {
-	if _, err := a.findInImage("docker"); err != nil || a.docker == nil {
+	a.offerDocker()
+	if _, err := lookPath("docker", a.dockerPath()); err != nil || a.docker == nil {
 		return blame(guest.BlameImage, `services run in Docker, which this job's image lacks; write "image: default:actions", or name another that has docker and dockerd`)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), want.Within)

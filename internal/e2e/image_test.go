@@ -56,13 +56,13 @@ func TestPulledImageWithAMuslShell(t *testing.T) {
 	musl, _ := muslLayer()
 	name := registry.Push("team/musl:1", ocitest.Image([]string{"PATH=/opt/bin:/bin", "FROM_IMAGE=a b=c", "BOTH=image"}, musl,
 		ocitest.Gzip(file("t/old", "first\n"), ocitest.Link("t/twin", "t/old"), ocitest.Link("t/triplet", "t/old"), file("t/gone", ""), file("t/emptied/lower", "")),
-		ocitest.Zstd(file("bin/sh", sh), file("opt/bin/capable", sh).Xattr("security.capability", netRaw),
+		ocitest.Zstd(file("bin/sh", sh), file("bin/dockerd", sh), file("opt/bin/capable", sh).Xattr("security.capability", netRaw),
 			file("t/old", "second\n"), file("t/.wh.gone", ""), file("t/emptied/upper", ""), file("t/emptied/.wh..wh..opq", ""),
 			file("t/setuid", "x").Owned(0, 42, 0o4750), ocitest.Dir("t/home").Owned(100_000, 1234, 0o2700), ocitest.Device("t/zero", tar.TypeChar, 1, 5),
 			file("t/noted", "x").Xattr("user.aa", strings.Repeat("a", 500)).Xattr("user.b", strings.Repeat("b", 600)))))
 
 	script := `stat /bin /t/twin /t/gone /t/setuid /t/home /t/zero /t/noted; echo /t/emptied/* $(</t/old) $(</t/twin) "$FROM_IMAGE" $BOTH .firebreak*
-		echo more >>/t/noted; stat /t/noted`
+		echo more >>/t/noted; stat /t/noted /var/run/docker.sock`
 	unprivileged := `capable -c 'while read -r key value; do [ $key != CapEff: ] || echo $value; done </proc/self/status'`
 	p := s.runJob(fmt.Sprintf("image: %s\nenv: {BOTH: job}\nsteps: [{run: %q}, {user: '1000', run: %q}]", name, script, unprivileged)).expectEnd(0, "success ")
 	must.Equal(t, "the job's output", p.stdout.String(), `/bin 120777 0:0
@@ -74,6 +74,7 @@ func TestPulledImageWithAMuslShell(t *testing.T) {
 /t/noted 100755 0:0 links=1 user.b(600) user.aa(500)
 /t/emptied/upper second first a b=c job .firebreak.yml
 /t/noted 100755 0:0 links=1 user.b(600) user.aa(500)
+/var/run/docker.sock missing
 0000000000002000
 `)
 	must.Contain(t, s.command("image list").start().expectExit(0).stdout.String(), name, p.report().VM.Image[:19], "pulled for a job")
