@@ -143,8 +143,8 @@ func TestA24AnActionsJobIsSealedWithGitHubsLog(t *testing.T) {
 	must.Equal(t, "what GitHub said of it", fmt.Sprintln(a.Pool, a.RunnerID, a.JobID, a.RunID, a.RunAttempt, a.Workflow, a.TriggeringActor, a.Fork, a.Service, a.Program),
 		fmt.Sprintln("linux", l.registered.ID, l.job.ID, l.job.RunID, 2, "CI", maintainer, true, "[broker.example.test]", "2.324.0"))
 	must.Equal(t, "its name is bounded and inert: "+j.Name, strings.HasPrefix(j.Name, `CI / build\n`) && len(j.Name) < 128 && !strings.Contains(j.Name, "\x1b"), true)
-	for line := range l.dir().Lines() {
-		if line.Seq == 3 {
+	for line, err := range l.dir().Lines() {
+		if must.Do(t, err); line.Seq == 3 {
 			must.Equal(t, "an event that was held", fmt.Sprint(line.Lookup.Host, line.Time), fmt.Sprint("broker.example.test", early.Time))
 		}
 	}

@@ -230,7 +230,7 @@ func TestA24B15FiveHundredJobsWithLostLateAndSwappedEvents(t *testing.T) {
 	inWorld(t, func(t *testing.T, w world) {
 		c := &chaos{world: w, dice: rand.New(rand.NewPCG(seed, 0)), ran: map[int64]int64{}, cancelled: map[int64]bool{}, seen: map[string]int{}}
 		w.gh.deliver, w.gh.before, w.gh.after = c.deliver, c.before, c.after
-		w.guest, w.host.destroying, w.room, w.closing = c.play, c.destroying, 14, 3*time.Minute
+		w.guest, w.destroying, w.room, w.closing = c.play, c.destroying, 14, 3*time.Minute
 		w.boot = func(ctx context.Context) error {
 			if sleep(ctx, c.upTo(5*time.Second)); c.percent(2) {
 				return errServer

@@ -242,7 +242,7 @@ func (h *host) Boot(ctx context.Context, terms runner.Terms, sink event.Sink) (M
 			return nil, err
 		}
 	}
-	h.with(func() { v.record.vm, h.vms = v, append(h.vms, v) })
+	h.with(func() { v.vm, h.vms = v, append(h.vms, v) })
 	pool, _ := h.config.Actions.Pool(terms.Pool)
 	if n := len(slices.DeleteFunc(h.alive(), func(v *vm) bool { return v.terms.Pool != pool.Name })); n > pool.Max {
 		h.t.Errorf("%s has %d VMs, and a max of %d", pool.Name, n, pool.Max)

@@ -126,7 +126,7 @@ func TestB15ARunnerThatIsBusyAtItsRemovalLives(t *testing.T) {
 
 func TestB15TheRunnerOfACancelledJobGoesAtTheIdleDeadline(t *testing.T) {
 	withJob(t, func(t *testing.T, w world, job int64, v *vm) {
-		w.host.destroying = func(*vm) { must.Equal(t, "registrations when the VM is destroyed", len(w.gh.names()), 0) }
+		w.destroying = func(*vm) { must.Equal(t, "registrations when the VM is destroyed", len(w.gh.names()), 0) }
 		w.move(job, github.JobCompleted)
 		w.endsAfter(v, 5*time.Minute)
 		must.Equal(t, "record and counts", v.summary()+" "+w.counts(0), "unused healthy 0 0 0 0")

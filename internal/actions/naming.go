@@ -246,7 +246,7 @@ func (l *life) admit(ctx, step context.Context, workflowJob github.WorkflowJob) 
 	}
 	if ctx.Err() != nil {
 		l.outcome = new(interrupted)
-		return true, nil
+		return true, nil //nolint:nilerr // the outcome says it
 	}
 	l.locked(func() { l.enter(running) })
 	l.machine.Admit()

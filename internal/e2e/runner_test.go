@@ -164,7 +164,7 @@ func TestA24AStubListenerIsHeldUntilItsJobIsAdmitted(t *testing.T) {
 		must.Contain(t, end.Message, "late.test")
 	})
 	t.Run("B16 an outdated version", func(t *testing.T) {
-		r := p.start(t, p.terms, `echo "An error occured: Runner version v2.324.0 is deprecated and cannot receive messages." >&2; exit 1`)
+		r := p.start(t, p.terms, `echo "An error occured: Runner version v2.324.0 is deprecated and cannot receive messages." >&2; exit 1`) //nolint:misspell // the runner's spelling
 		must.Contain(t, r.end(runner.Outdated).Message, "version 2.324.0", "cannot receive messages")
 	})
 	t.Run("a VM that dies", func(t *testing.T) {

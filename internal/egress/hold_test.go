@@ -106,7 +106,7 @@ func TestA24ObservingOpensNoPrivateHost(t *testing.T) {
 	admitted := make(chan struct{})
 	close(admitted)
 	names := map[string]bool{"allowed.test": true, "own.cdn.test": true, "public.cdn.test": true, "granted.cdn.test": false, "other.test": false}
-	r := newRig(t, "own.cdn.test *", holding(admitted), granting("*.cdn.test", "10.1.0.0/16"), func(c *Config) {
+	r := newRig(t, "own.cdn.test *", holding(admitted), granting("*.cdn.test", "10.1.2.0/24"), func(c *Config) {
 		c.Trial, c.Pins = policy.Policy{policy.Everything}, policy.Pins{}
 		for _, name := range []string{"allowed.test", "other.test"} {
 			c.Pins[must.Get(policy.ParseHost(name))] = netip.MustParseAddrPort("10.0.0.5:80")

@@ -61,8 +61,8 @@ func noJobs(pool config.Pool, notes []string) error {
 
 // registriesOf returns what a job's presets came to.
 func registriesOf(dir joblog.Dir) (registries []preset.Registry) {
-	for line := range dir.Lines() {
-		if line.Access == nil {
+	for line, err := range dir.Lines() {
+		if err != nil || line.Access == nil { // feed reports an error
 			continue
 		}
 		for _, r := range line.Access.Registries {

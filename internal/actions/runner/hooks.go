@@ -8,7 +8,6 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/guest"
 	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/internal/mask"
-	"github.com/firebreak-ci/firebreak/internal/policy"
 	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/text"
 )
@@ -59,7 +58,7 @@ func greeting(terms Terms, access machine.Access) []notice {
 		network = `It reaches only GitHub and what the pool allows. The pool has "on_denied: fail": the first denial destroys the VM, and Firebreak's record says why.`
 	}
 	notices := []notice{{text: fmt.Sprintf("Firebreak runs this job in a VM of its own, in the pool %s.", terms.Pool)}, {text: network}}
-	inspected := policy.Policy(slices.Concat(preset.Hosts(access.Registries), access.Requests.Hosts()))
+	inspected := slices.Concat(preset.Hosts(access.Registries), access.Requests.Hosts())
 	if unread, _ := inspected.Under(access.Hold.Service); len(unread) > 0 {
 		notices = append(notices, notice{text: "The pool's request rules and presets do not narrow what the runner itself needs: " + unread.String()})
 	}

@@ -20,7 +20,7 @@ var (
 	listeningLine = regexp.MustCompile(`^[\d :Z-]+: Listening for Jobs`)
 	jobLine       = regexp.MustCompile(`^[\d :Z-]+: Running job: `)
 	// Before 2.333 a refusal has no exit code of its own. Only that error has the misspelt opening, and the rest is GitHub's wording.
-	outdatedLine = regexp.MustCompile(`^An error occured: |is deprecated and cannot receive messages|^Runner update in progress`)
+	outdatedLine = regexp.MustCompile(`^An error occured: |is deprecated and cannot receive messages|^Runner update in progress`) //nolint:misspell // the runner's spelling
 )
 
 // listener is what the runner has printed of its own state.

@@ -38,7 +38,7 @@ func TestB16OnlyARunnerWithoutAJobCanBeOutdated(t *testing.T) {
 	}{
 		{output: listening, want: Done},
 		{output: listening + deprecated, code: 1, want: Outdated},
-		{output: "An error occured: in other words\n", code: 1, want: Outdated},
+		{output: "An error occured: in other words\n", code: 1, want: Outdated}, //nolint:misspell // the runner's spelling
 		{output: "Runner update in progress, do not shutdown runner.\n", code: 2, want: Outdated},
 		{code: 3, want: Outdated}, {code: 4, want: Outdated}, {code: 7, want: Outdated},
 		{output: "An error occurred: no such runner\n", code: 1, want: Failed},

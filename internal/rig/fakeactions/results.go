@@ -52,8 +52,8 @@ func (s *Service) updateSteps(w http.ResponseWriter, r *http.Request, job *Job) 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, step := range request.Steps {
-		others := slices.DeleteFunc(job.result.Steps, func(known StepResult) bool { return known.id == step.ID })
-		job.result.Steps = append(others, StepResult{Name: step.Name, Conclusion: stepConclusions[step.Conclusion], id: step.ID, number: step.Number})
+		job.result.Steps = slices.DeleteFunc(job.result.Steps, func(known StepResult) bool { return known.id == step.ID })
+		job.result.Steps = append(job.result.Steps, StepResult{Name: step.Name, Conclusion: stepConclusions[step.Conclusion], id: step.ID, number: step.Number})
 	}
 	return reply(w, http.StatusOK, object{"ok": true})
 }
