@@ -46,7 +46,11 @@ func (j *Job) message() object {
 			// Without the storage's own client, this runner fails to upload a log of more than one block.
 			"system.github.results_upload_with_sdk": object{"value": "true"},
 		},
-		"contextData":          object{"github": dictionary(j.githubContext())},
+		// The runner evaluates no expression in a place where one of the contexts that it may use is missing.
+		"contextData": object{
+			"github": dictionary(j.githubContext()), "matrix": nil,
+			"strategy": dictionary(nil), "needs": dictionary(nil), "inputs": dictionary(nil), "vars": dictionary(nil),
+		},
 		"environmentVariables": []object{mapping(j.script.Env)},
 		"steps":                steps,
 	}

@@ -37,7 +37,8 @@ func NewCertificateFrom(start time.Time, names ...string) (*Certificate, error) 
 		return nil, err
 	}
 	template := &x509.Certificate{
-		SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: "outside"}, DNSNames: names,
+		// Of several trusted certificates with one subject, OpenSSL tries only the first.
+		SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: "outside", OrganizationalUnit: names[:min(len(names), 1)]}, DNSNames: names,
 		NotBefore: start, NotAfter: time.Now().Add(24 * time.Hour),
 		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 	}
