@@ -31,6 +31,10 @@ run_in_lab() {
 	fi
 	local tests first second status=0
 	tests=$(e2e.test -test.list "$([[ ${suite[*]} == *-test.short* ]] && echo "$lab_core" || echo ^Test)")
+	if [[ $tests == *RealRunner* ]]; then
+		echo "!!! THE TESTS WITH GITHUB'S RUNNER ARE LEFT OUT OF THE LAB HOST, which is ten times too slow for it; -test.run RealRunner runs them there !!!"
+		tests=$(grep -v RealRunner <<<"$tests")
+	fi
 	first="^($(sed -n '1~2p' <<<"$tests" | paste -sd'|'))\$"
 	second="^($(sed -n '2~2p' <<<"$tests" | paste -sd'|'))\$"
 	"$root" true # asks for a password once
