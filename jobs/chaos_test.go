@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
@@ -349,7 +350,7 @@ func (c *chaos) judge() {
 // judgeRecords wants one seal for each attempt, whatever was killed when, and the last of them in the job's Check.
 func (c *chaos) judgeRecords(jobs map[string]store.Job) {
 	t := c.t
-	l := must.Get(ledger.Open(t.Context(), filepath.Dir(c.config)))
+	l := must.Get(ledger.Open(t.Context(), &config.Config{StateDir: filepath.Dir(c.config)}))
 	defer l.Close()
 	seals, last := map[string]int{}, map[string]string{}
 	for _, e := range must.Get(l.Entries(t.Context(), 0, 1_000_000)) {

@@ -87,7 +87,7 @@ func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 	if err := s.keepHolds(ctx); err != nil {
 		return nil, err
 	}
-	if s.sealer.ledger, err = ledger.Open(ctx, s.config.StateDir); err != nil {
+	if s.sealer.ledger, err = ledger.Open(ctx, s.config); err != nil {
 		return nil, err
 	}
 	if err := s.sealer.ledger.Ready(ctx); err != nil {

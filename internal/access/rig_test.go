@@ -48,7 +48,7 @@ func newRig(t *testing.T) *rig {
 	t.Parallel()
 	r := &rig{t: t, dir: t.TempDir(), hub: must.Get(fakegithub.Start(t.TempDir())), start: time.Now()}
 	db := must.Get(store.Create(t.Context(), r.dir))
-	r.Gate, r.book = &Gate{db: db}, must.Get(ledger.Open(t.Context(), r.dir))
+	r.Gate, r.book = &Gate{db: db}, must.Get(ledger.Open(t.Context(), &config.Config{StateDir: r.dir}))
 	t.Cleanup(func() {
 		r.hub.Close()
 		must.Do(t, errors.Join(db.Close(), r.book.Close()))

@@ -37,14 +37,14 @@ func (v *auditView) command(use, short string, args cobra.PositionalArgs, run fu
 			return err
 		}
 		// A mistaken --config must not make a ledger, and a key that signs nothing.
-		if !ledger.Exists(v.config.StateDir) {
+		if !ledger.Exists(v.config) {
 			db, err := store.Open(cmd.Context(), v.config.StateDir)
 			if err != nil {
 				return err
 			}
 			_ = db.Close()
 		}
-		if v.ledger, err = ledger.Open(cmd.Context(), v.config.StateDir); err != nil {
+		if v.ledger, err = ledger.Open(cmd.Context(), v.config); err != nil {
 			return err
 		}
 		defer v.ledger.Close()

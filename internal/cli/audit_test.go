@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/filelock"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
@@ -141,5 +142,5 @@ func TestAuditMakesNoLedgerWhereNoDaemonHasRun(t *testing.T) {
 	h := &auditHost{t: t, dir: t.TempDir()}
 	must.Write(t, h.path("firebreak.yml"), "state_dir: state\n")
 	must.Contain(t, h.audit(1, "key"), "start `firebreak serve` first")
-	must.Equal(t, "made", ledger.Exists(h.path("state")), false)
+	must.Equal(t, "made", ledger.Exists(&config.Config{StateDir: h.path("state")}), false)
 }

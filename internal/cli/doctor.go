@@ -154,14 +154,14 @@ func (d *doctor) examineDaemon(ctx context.Context, c *config.Config) {
 		}
 	}
 	d.examineSignIn(c, registered)
-	if ledger.Exists(c.StateDir) {
+	if ledger.Exists(c) {
 		d.check("audit", "the ledger can be signed", examineAudit(ctx, c))
 	}
 }
 
 // examineAudit warns of what `audit status` would.
 func examineAudit(ctx context.Context, c *config.Config) error {
-	l, err := ledger.Open(ctx, c.StateDir)
+	l, err := ledger.Open(ctx, c)
 	if err != nil {
 		return err
 	}

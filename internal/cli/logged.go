@@ -16,7 +16,7 @@ func logAction(ctx context.Context, c *config.Config, verb ledger.Verb, target, 
 	if !store.Writable(c.StateDir) {
 		return nil
 	}
-	l, err := ledger.Open(ctx, c.StateDir)
+	l, err := ledger.Open(ctx, c)
 	if err == nil {
 		err = errors.Join(l.Act(ctx, ledger.Action{Actor: ledger.LocalActor(), Verb: verb, Target: target, Detail: detail}), l.Close())
 	}

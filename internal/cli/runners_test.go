@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
@@ -41,7 +42,7 @@ func TestCommandsShowAnActionsJobAndLeaveItToGitHub(t *testing.T) {
 	}
 	must.Do(t, w.Close())
 	must.Do(t, h.db.Finish(t.Context(), store.Lease{Job: job.ID, Attempt: 1}, outcome))
-	l := must.Get(ledger.Open(t.Context(), h.state))
+	l := must.Get(ledger.Open(t.Context(), &config.Config{StateDir: h.state}))
 	must.Get(l.Seal(t.Context(), opening, ""))
 	must.Do(t, l.Close())
 

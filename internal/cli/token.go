@@ -47,16 +47,16 @@ func (v *tokenView) command(use, short string, args int, run func(context.Contex
 		if err := db.CheckAccessTables(cmd.Context()); err != nil {
 			return err
 		}
-		v.Tokens = access.Tokens{DB: db, Ledger: ledgerAt(c.StateDir), Actor: ledger.LocalActor()}
+		v.Tokens = access.Tokens{DB: db, Ledger: ledgerOf{c}, Actor: ledger.LocalActor()}
 		return run(cmd.Context(), args)
 	}}
 }
 
-// ledgerAt opens the ledger only to write to it, so that a token can be revoked even if the ledger is damaged.
-type ledgerAt string
+// ledgerOf opens the ledger only to write to it, so that a token can be revoked even if the ledger is damaged.
+type ledgerOf struct{ config *config.Config }
 
-func (stateDir ledgerAt) Act(ctx context.Context, a ledger.Action) error {
-	l, err := ledger.Open(ctx, string(stateDir))
+func (of ledgerOf) Act(ctx context.Context, a ledger.Action) error {
+	l, err := ledger.Open(ctx, of.config)
 	if err != nil {
 		return err
 	}

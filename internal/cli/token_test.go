@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 	"github.com/firebreak-ci/firebreak/internal/store"
@@ -55,7 +56,7 @@ func TestTokenCommands(t *testing.T) {
 	printed, _ = token(0, "list", "--json")
 	must.Lack(t, table+printed, "fbk_", "hash")
 
-	l := must.Get(ledger.Open(t.Context(), dir))
+	l := must.Get(ledger.Open(t.Context(), &config.Config{StateDir: dir}))
 	var logged string
 	for _, e := range must.Get(l.Entries(t.Context(), 0, 100)) {
 		if e.Action != nil && e.Action.Actor == ledger.LocalActor() && strings.HasPrefix(string(e.Action.Verb), "token.") {

@@ -33,7 +33,7 @@ type records struct {
 
 func openRecords(ctx context.Context, c *config.Config, queue *store.Store, log *logrus.Entry) (_ *records, err error) {
 	r := &records{config: c, log: log, queue: queue}
-	if r.ledger, err = ledger.Open(ctx, c.StateDir); err != nil {
+	if r.ledger, err = ledger.Open(ctx, c); err != nil {
 		return nil, err
 	}
 	if r.index, err = audit.Open(ctx, c, r.ledger); err != nil {

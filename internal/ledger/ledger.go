@@ -19,6 +19,7 @@ import (
 
 	"modernc.org/sqlite"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/filelock"
 )
 
@@ -56,9 +57,9 @@ type Ledger struct {
 	now        func() time.Time
 }
 
-// Open opens the ledger in a state folder. If there is none it makes one, and its first key.
-func Open(ctx context.Context, stateDir string) (*Ledger, error) {
-	l := &Ledger{stateDir: stateDir, dir: filepath.Join(stateDir, folder), now: func() time.Time { return time.Now().UTC() }}
+// Open opens the ledger. If there is none it makes one, and its first key.
+func Open(ctx context.Context, c *config.Config) (*Ledger, error) {
+	l := &Ledger{stateDir: c.StateDir, dir: filepath.Join(c.StateDir, folder), now: func() time.Time { return time.Now().UTC() }}
 	if err := l.open(ctx); errors.Is(err, fs.ErrPermission) {
 		return nil, fmt.Errorf("%w; run this with sudo", err)
 	} else if err != nil {
@@ -67,9 +68,9 @@ func Open(ctx context.Context, stateDir string) (*Ledger, error) {
 	return l, nil
 }
 
-// Exists reports whether a state folder has a ledger, or may have one that cannot be seen.
-func Exists(stateDir string) bool {
-	_, err := os.Stat(filepath.Join(stateDir, folder, fileName))
+// Exists reports whether there is a ledger, or may be one that cannot be seen.
+func Exists(c *config.Config) bool {
+	_, err := os.Stat(filepath.Join(c.StateDir, folder, fileName))
 	return !errors.Is(err, fs.ErrNotExist)
 }
 

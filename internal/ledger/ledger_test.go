@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/record"
@@ -186,7 +187,7 @@ func TestMain(m *testing.M) {
 		return
 	}
 	ctx := context.Background()
-	l := must.Get(ledger.Open(ctx, state))
+	l := must.Get(ledger.Open(ctx, &config.Config{StateDir: state}))
 	for i := 0; ; i++ {
 		fmt.Println(must.Get(l.Seal(ctx, jobOf(fmt.Sprint(name, i)), "")).Seal.Digest)
 		if i%2 == 1 {
@@ -310,11 +311,11 @@ func TestOpenRefusesANewerOrALostLedger(t *testing.T) {
 	}
 	h.sql(`PRAGMA user_version = 2`)
 	must.Do(t, h.Close())
-	_, err := ledger.Open(t.Context(), h.state)
+	_, err := ledger.Open(t.Context(), &config.Config{StateDir: h.state})
 	must.Fail(t, err, "it has format 2, and this Firebreak knows up to 1")
 	must.Do(t, os.Remove(filepath.Join(h.state, "audit", "ledger.db")))
 	for range 2 {
-		_, err = ledger.Open(t.Context(), h.state)
+		_, err = ledger.Open(t.Context(), &config.Config{StateDir: h.state})
 		must.Fail(t, err, "restore it from a backup")
 	}
 }

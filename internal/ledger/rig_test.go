@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/mod/sumdb/tlog"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
@@ -43,7 +44,7 @@ func newHost(t testing.TB) host {
 func (h host) clone() host {
 	state := filepath.Join(h.t.TempDir(), "state")
 	must.Do(h.t, os.CopyFS(state, os.DirFS(h.state)))
-	return host{must.Get(ledger.Open(h.t.Context(), state)), h.t, state}
+	return host{must.Get(ledger.Open(h.t.Context(), &config.Config{StateDir: state})), h.t, state}
 }
 
 var created = time.Date(2026, 3, 4, 5, 6, 7, 0, time.UTC)

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
@@ -19,7 +20,7 @@ import (
 // Open opens the ledger of a state folder until the test ends.
 func Open(t testing.TB, stateDir string) *ledger.Ledger {
 	t.Helper()
-	l, err := ledger.Open(t.Context(), stateDir)
+	l, err := ledger.Open(t.Context(), &config.Config{StateDir: stateDir})
 	must.Do(t, err)
 	t.Cleanup(func() { _ = l.Close() })
 	return l
