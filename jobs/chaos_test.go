@@ -244,7 +244,7 @@ func TestB14AThousandDeliveriesThroughLossFaultsAndKills(t *testing.T) {
 	faults := c.misbehave(seed)
 	c.restart()
 	defer c.kill()
-	c.db = must.Get(store.Open(t.Context(), filepath.Dir(c.config)))
+	c.db = must.Get(store.Open(t.Context(), config.In(filepath.Dir(c.config))))
 	defer c.db.Close()
 
 	count := 1000

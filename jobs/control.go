@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"sync"
 	"time"
 
@@ -54,7 +55,9 @@ type assignment struct {
 
 // attempt is control's side of a lease. It spares each piece of output a look at the database.
 type attempt struct {
-	job        store.Job
+	job store.Job
+	// worker names the only one that may touch it.
+	worker     string
 	claimed    time.Time
 	publishing sync.WaitGroup
 
@@ -79,9 +82,14 @@ func (a *attempt) lease() store.Lease { return store.Lease{Job: a.job.ID, Attemp
 // endTime is that of the outcome and the teardown.
 func (a *attempt) endTime() time.Time { return cmp.Or(a.gone, time.Now().UTC()) }
 
+// claim is for the worker in this process.
 func (s *Service) claim(ctx context.Context, free room) (assignment, error) {
+	return s.claimFor(ctx, store.Worker{Arch: runtime.GOARCH}, free)
+}
+
+func (s *Service) claimFor(ctx context.Context, who store.Worker, free room) (assignment, error) {
 	// A claim that is under way is not abandoned: its job would wait out a whole lease.
-	job, err := s.claimNext(context.WithoutCancel(ctx), free)
+	job, err := s.claimNext(context.WithoutCancel(ctx), who, free)
 	if s.backlog.Store(errors.Is(err, errNoRoom)); err != nil {
 		s.rush.end(unclaimed)
 	}
@@ -101,7 +109,7 @@ func (s *Service) claim(ctx context.Context, free room) (assignment, error) {
 	return assignment{store.Lease{Job: job.ID, Attempt: job.Attempt}, job.Plan.Spec, job.HeadSHA}, nil
 }
 
-func (s *Service) claimNext(ctx context.Context, free room) (job store.Job, err error) {
+func (s *Service) claimNext(ctx context.Context, who store.Worker, free room) (job store.Job, err error) {
 	s.claiming.Lock()
 	defer s.claiming.Unlock()
 	contenders, err := s.store.Contenders(ctx)
@@ -122,7 +130,7 @@ func (s *Service) claimNext(ctx context.Context, free room) (job store.Job, err 
 	if job, err = s.store.Claim(ctx, next.ID); err == nil {
 		s.turns.took(next.Lane)
 		lease := store.Lease{Job: job.ID, Attempt: job.Attempt}
-		a := &attempt{job: job, claimed: time.Now()}
+		a := &attempt{job: job, worker: who.Name, claimed: time.Now()}
 		a.publishing.Go(func() { s.publish(ctx, a, len(s.config.Credentials.For(job.Repository, job.CredentialTrust())) > 0) })
 		s.attempts.Store(lease, a)
 		s.rush.begin(lease)

@@ -131,7 +131,7 @@ func openSite(configFile string, log io.Writer) *site {
 	c, logger := must.Get(config.Load(configFile)), logrus.New()
 	logger.SetOutput(log)
 	s := &site{machines: newFakeMachines(), stop: func() {}}
-	s.Service = NewService(c, must.Get(store.Create(context.Background(), c.StateDir)), must.Get(github.NewApp(c.GitHub, c.Egress.Uplink())), logrus.NewEntry(logger))
+	s.Service = NewService(c, must.Get(store.Create(context.Background(), c.Place())), must.Get(github.NewApp(c.GitHub, c.Egress.Uplink())), logrus.NewEntry(logger))
 	s.landingTime = 2 * time.Second
 	s.hook = must.Get(webhook.New(webhook.Options{Secret: []byte(fakegithub.WebhookSecret), MaxBody: int64(c.Limits.Delivery), Memory: int64(c.Limits.DeliveryMemory), Store: s.Accept}))
 	return s

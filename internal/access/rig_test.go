@@ -47,7 +47,7 @@ const roles = "web: {operators: ['olga#20'], auditors: [30]}\n"
 func newRig(t *testing.T) *rig {
 	t.Parallel()
 	r := &rig{t: t, dir: t.TempDir(), hub: must.Get(fakegithub.Start(t.TempDir())), start: time.Now()}
-	db := must.Get(store.Create(t.Context(), r.dir))
+	db := must.Get(store.Create(t.Context(), config.In(r.dir)))
 	r.Gate, r.book = &Gate{db: db}, must.Get(ledger.Open(t.Context(), &config.Config{StateDir: r.dir}))
 	t.Cleanup(func() {
 		r.hub.Close()

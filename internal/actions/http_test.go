@@ -27,7 +27,7 @@ type overHTTP struct {
 }
 
 func newOverHTTP(t *testing.T, pool config.Pool) overHTTP {
-	o := overHTTP{host: newHost(t, pool), hub: must.Get(fakegithub.Start(t.TempDir())), store: must.Get(store.Create(t.Context(), t.TempDir()))}
+	o := overHTTP{host: newHost(t, pool), hub: must.Get(fakegithub.Start(t.TempDir())), store: must.Get(store.Create(t.Context(), config.In(t.TempDir())))}
 	t.Cleanup(func() {
 		o.hub.Close()
 		must.Do(t, o.store.Close())

@@ -101,7 +101,7 @@ func TestAnIndexThatCannotBeUsedIsRebuilt(t *testing.T) {
 // the next command to end would take itself for the last user, and remove the log that the daemon writes to.
 func TestASearchLeavesTheDaemonsLockOnItsDatabase(t *testing.T) {
 	r := newRig(t)
-	db := must.Get(store.Create(t.Context(), r.config.StateDir))
+	db := must.Get(store.Create(t.Context(), r.config.Place()))
 	defer db.Close()
 	r.search(Query{})
 	file := must.Get(os.Open(filepath.Join(r.config.StateDir, "firebreak.db")))

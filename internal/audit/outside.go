@@ -21,7 +21,7 @@ func (x *Index) jobStore(ctx context.Context) (db *store.Store, err error) {
 	x.jobsMu.Lock()
 	defer x.jobsMu.Unlock()
 	if x.jobs == nil && store.Exists(x.config.StateDir) {
-		x.jobs, err = store.Open(ctx, x.config.StateDir)
+		x.jobs, err = store.Open(ctx, x.config.Place())
 	}
 	return x.jobs, err
 }

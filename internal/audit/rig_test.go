@@ -61,7 +61,7 @@ func (r *rig) addJob(job event.Job, parts ...[]event.Event) {
 // start has the database run a job, whose record has no seal.
 func (r *rig) start(parts ...[]event.Event) event.Job {
 	ctx, job := r.t.Context(), r.job("")
-	db := must.Get(store.Create(ctx, r.config.StateDir))
+	db := must.Get(store.Create(ctx, r.config.Place()))
 	defer db.Close()
 	row := store.Job{Name: job.Name, Trigger: store.Trigger{
 		Commit: store.Commit{RepositoryID: job.RepositoryID, HeadSHA: job.Commit}, Installation: 1, Repository: job.Repository,

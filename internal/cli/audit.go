@@ -38,7 +38,7 @@ func (v *auditView) command(use, short string, args cobra.PositionalArgs, run fu
 		}
 		// A mistaken --config must not make a ledger, and a key that signs nothing.
 		if !ledger.Exists(v.config) {
-			db, err := store.Open(cmd.Context(), v.config.StateDir)
+			db, err := store.Open(cmd.Context(), v.config.Place())
 			if err != nil {
 				return err
 			}

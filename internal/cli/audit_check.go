@@ -46,7 +46,7 @@ func (v *auditView) checkCommand() *cobra.Command {
 
 // notedSeals returns those that the jobs' database knows, which shows up a ledger from an older backup.
 func (v *auditView) notedSeals(ctx context.Context) (anchors []record.Anchor, err error) {
-	db, err := store.Open(ctx, v.config.StateDir)
+	db, err := store.Open(ctx, v.config.Place())
 	if err != nil {
 		return nil, err
 	}

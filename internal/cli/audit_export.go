@@ -102,7 +102,7 @@ func (v *auditView) findRecord(ctx context.Context, id string, attempt int, chos
 		}
 	}
 	var job store.Job
-	db, err := store.Open(ctx, v.config.StateDir)
+	db, err := store.Open(ctx, v.config.Place())
 	if err == nil {
 		job, err = findStoredJob(ctx, db, id)
 		_ = db.Close()

@@ -19,7 +19,7 @@ import (
 // keepingCommand is command for those that need the tables of retention and SIEM delivery too.
 func (v *auditView) keepingCommand(use, short string, args cobra.PositionalArgs, run func(context.Context, *store.Store, []string) error) *cobra.Command {
 	return v.command(use, short, args, func(ctx context.Context, args []string) error {
-		db, err := store.Open(ctx, v.config.StateDir)
+		db, err := store.Open(ctx, v.config.Place())
 		if err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 	"github.com/firebreak-ci/firebreak/internal/rig/records"
@@ -24,7 +25,7 @@ type keptJob struct {
 func newKeptJob(t *testing.T, audit string) keptJob {
 	k := keptJob{t: t, dir: t.TempDir()}
 	k.configure(audit)
-	k.db = must.Get(store.Create(t.Context(), k.dir))
+	k.db = must.Get(store.Create(t.Context(), config.In(k.dir)))
 	t.Cleanup(func() { _ = k.db.Close() })
 	trigger := store.Trigger{Commit: store.Commit{RepositoryID: 1, HeadSHA: "abc"}, Repository: "acme/app"}
 	k.id = must.Get(k.db.Revise(t.Context(), trigger.Commit, store.QueueLimits{Repository: 1, Author: 1}, func([]store.Job) store.Revision {

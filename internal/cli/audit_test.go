@@ -32,7 +32,7 @@ type auditHost struct {
 func newAuditHost(t *testing.T) *auditHost {
 	h := &auditHost{t: t, dir: t.TempDir(), state: t.TempDir()}
 	must.Write(t, h.path("firebreak.yml"), "state_dir: "+h.state+"\n")
-	h.db = must.Get(store.Create(t.Context(), h.state))
+	h.db = must.Get(store.Create(t.Context(), config.In(h.state)))
 	t.Cleanup(func() { _ = h.db.Close() })
 	job := store.Job{Trigger: store.Trigger{Commit: store.Commit{RepositoryID: 5, HeadSHA: "a"}, Trust: store.Untrusted}, Name: "test"}
 	added := must.Get(h.db.Revise(t.Context(), job.Commit, store.QueueLimits{Repository: 9, Author: 9}, func([]store.Job) store.Revision {

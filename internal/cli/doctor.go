@@ -117,9 +117,9 @@ func (d *doctor) examineVM(ctx context.Context, host *machine.Host) {
 
 	room, err := host.Room()
 	if need := host.Config.Jobs.Defaults.Disk + host.Config.Limits.RecordSize(); err == nil && room < need {
-		err = fmt.Errorf("a job of the default size needs %s in %s, which has %s to spare; free some space, or lower jobs.defaults.disk", need, host.Config.StateDir, max(room, 0))
+		err = fmt.Errorf("a job of the default size needs %s in %s, which has %s to spare; free some space, or lower jobs.defaults.disk", need, host.Config.WorkerDir(), max(room, 0))
 	}
-	d.check("disk", fmt.Sprintf("%s to spare in %s", room, host.Config.StateDir), err)
+	d.check("disk", fmt.Sprintf("%s to spare in %s", room, host.Config.WorkerDir()), err)
 }
 
 // examineFiles covers what `run` uses too, so it does not wait for an App.
@@ -169,7 +169,7 @@ func examineAudit(ctx context.Context, c *config.Config) error {
 	if err := l.Ready(ctx); err != nil || !store.Exists(c.StateDir) {
 		return err
 	}
-	db, err := store.Open(ctx, c.StateDir)
+	db, err := store.Open(ctx, c.Place())
 	if err != nil {
 		return err
 	}

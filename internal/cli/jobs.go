@@ -34,7 +34,7 @@ func jobsCommand() *cobra.Command {
 				return err
 			}
 			v.config, v.stateDir = c, c.StateDir
-			if v.db, err = store.Open(cmd.Context(), c.StateDir); err != nil {
+			if v.db, err = store.Open(cmd.Context(), c.Place()); err != nil {
 				return err
 			}
 			defer v.db.Close()

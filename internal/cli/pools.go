@@ -60,7 +60,7 @@ func poolsCommand() *cobra.Command {
 func poolStatuses(ctx context.Context, c *config.Config) ([]store.PoolStatus, error) {
 	pools, running := []store.PoolStatus{}, daemon.Running(c)
 	if _, err := os.ReadDir(c.StateDir); errors.Is(err, os.ErrPermission) || store.Exists(c.StateDir) {
-		db, err := store.Open(ctx, c.StateDir)
+		db, err := store.Open(ctx, c.Place())
 		if err != nil {
 			return nil, err
 		}
@@ -127,7 +127,7 @@ func printAllowlist(ctx context.Context, c *config.Config, name string, forks bo
 	if !ok {
 		return fmt.Errorf("there is no pool %q; `firebreak pools` lists them", name)
 	}
-	db, err := store.Open(ctx, c.StateDir)
+	db, err := store.Open(ctx, c.Place())
 	if err != nil {
 		return err
 	}

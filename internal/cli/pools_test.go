@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/filelock"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
@@ -24,7 +25,7 @@ type poolSite struct {
 func newPoolSite(t *testing.T, more string) poolSite {
 	s := poolSite{dir: t.TempDir()}
 	must.Write(t, s.dir+"/firebreak.yml", "state_dir: .\nimage_dir: images\nactions: {pools: [{org: acme, labels: [small], max: 1}, {org: acme, labels: [large], max: 1, group: Big, egress: {allow: ['*']}}]}\n"+more)
-	s.db = must.Get(store.Create(t.Context(), s.dir))
+	s.db = must.Get(store.Create(t.Context(), config.In(s.dir)))
 	t.Cleanup(func() { _ = s.db.Close() })
 	return s
 }

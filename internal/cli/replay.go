@@ -59,7 +59,7 @@ func (f *replayFlags) prepare(ctx context.Context, id string) (local localJob, e
 	if err != nil {
 		return local, err
 	}
-	db, err := store.Open(ctx, c.StateDir)
+	db, err := store.Open(ctx, c.Place())
 	if err != nil {
 		return local, err
 	}

@@ -1,16 +1,24 @@
 package cli
 
 import (
+	"fmt"
+
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/daemon"
 )
 
 func serveCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "serve", Short: "Take GitHub's webhooks and run pull requests", Args: cobra.NoArgs}
 	configFile := addConfigFlag(cmd, configUsage)
+	role := cmd.Flags().String("role", "", "run only this `ROLE`, control or worker (default both)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		roles, err := config.ParseRole(*role)
+		if err != nil {
+			return fmt.Errorf("--role: %w", err)
+		}
 		c, err := configFile.load()
 		if err != nil {
 			return err
@@ -18,7 +26,7 @@ func serveCommand() *cobra.Command {
 		logger := logrus.New()
 		// Without colours every value is quoted, so a stranger's text cannot forge a line or reach the terminal.
 		logger.SetFormatter(&logrus.TextFormatter{DisableColors: true, FullTimestamp: true})
-		return daemon.Serve(cmd.Context(), c, logrus.NewEntry(logger))
+		return daemon.Serve(cmd.Context(), daemon.Options{Config: c, Roles: roles, Log: logrus.NewEntry(logger)})
 	}
 	return cmd
 }

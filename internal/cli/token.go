@@ -39,7 +39,7 @@ func (v *tokenView) command(use, short string, args int, run func(context.Contex
 		if err != nil {
 			return err
 		}
-		db, err := store.Open(cmd.Context(), c.StateDir)
+		db, err := store.Open(cmd.Context(), c.Place())
 		if err != nil {
 			return err
 		}

@@ -34,7 +34,7 @@ func TestTokenCommands(t *testing.T) {
 		must.Contain(t, said, want)
 	}
 	says(1, "start `firebreak serve` first", "list")
-	must.Do(t, must.Get(store.Create(t.Context(), dir)).Close())
+	must.Do(t, must.Get(store.Create(t.Context(), config.In(dir))).Close())
 
 	says(2, `"role" not set`, "create", "--name", "a")
 	says(1, "--expires", "create", "--name", "a", "--role", "reader", "--expires", "90")

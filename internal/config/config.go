@@ -33,6 +33,8 @@ type Config struct {
 	Approval     Approval
 	StateDir     string
 	ImageDir     string
+	Database     Database
+	Worker       Worker
 	Repositories Repositories
 	GitHub       GitHub
 	VM           VM

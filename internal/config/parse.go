@@ -18,8 +18,6 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
 )
 
-const unsupported = "is not supported by this version of Firebreak"
-
 type (
 	value  = yamlfile.Value
 	fields = yamlfile.Fields
@@ -49,9 +47,14 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 		"state_dir":    parsed(&c.StateDir, file),
 		"image_dir":    parsed(&c.ImageDir, file),
 		"repositories": list(&c.Repositories, parseRepository),
-		"approval":     parsed(&c.Approval, parseApproval),
-		"public_url":   parsed(&c.PublicURL, parseURL),
-		"tls":          func(v value) { c.TLS.read(v, file) },
+
+		"database":               parsed(&c.Database.URL, parseDatabase),
+		"database_password_file": parsed(&c.Database.PasswordFile, file),
+		"worker":                 func(v value) { c.Worker.read(v, file) },
+
+		"approval":   parsed(&c.Approval, parseApproval),
+		"public_url": parsed(&c.PublicURL, parseURL),
+		"tls":        func(v value) { c.TLS.read(v, file) },
 		"github": section(fields{
 			"url":                 parsed(&c.GitHub.URL, parseURL),
 			"api_url":             parsed(&c.GitHub.APIURL, parseURL),
@@ -85,7 +88,7 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 		"audit":   func(v value) { c.Audit.read(v, file) },
 		"web":     c.Web.read,
 		"actions": func(v value) { readPools = c.readActions(v) },
-	}, yamlfile.Hints{"database": unsupported + "; remove it"})
+	}, nil)
 	readPools()
 	checkCredentials(c.Actions.Pools)
 	if err := doc.Err(); err != nil {

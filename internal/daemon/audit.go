@@ -39,7 +39,7 @@ func openRecords(ctx context.Context, c *config.Config, queue *store.Store, log 
 	if r.index, err = audit.Open(ctx, c, r.ledger); err != nil {
 		return nil, errors.Join(err, r.ledger.Close())
 	}
-	if r.reader, err = store.Open(ctx, c.StateDir); err != nil {
+	if r.reader, err = store.Open(ctx, c.Place()); err != nil {
 		return nil, errors.Join(err, r.index.Close(), r.ledger.Close())
 	}
 	return r, nil
@@ -77,8 +77,12 @@ func (r *records) pages(ctx context.Context, app *github.App, host *machine.Host
 	if err != nil {
 		return nil, err
 	}
-	return web.New(web.Options{
+	options := web.Options{
 		Config: r.config, Queue: r.queue, Reader: r.reader, Gate: gate, Ledger: r.ledger, Index: r.index,
-		Host: host.Status, Log: r.log, Stopping: ctx.Done(), Connections: connections(r.config),
-	}), nil
+		Log: r.log, Stopping: ctx.Done(), Connections: connections(r.config),
+	}
+	if host != nil {
+		options.Host = host.Status
+	}
+	return web.New(options), nil
 }

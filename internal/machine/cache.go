@@ -15,7 +15,7 @@ import (
 
 // Caches returns the store that a configuration names. It is beside the VMs' folders, so that a drive can be cloned from it and linked into it.
 func Caches(c *config.Config) cache.Store {
-	return cache.Store{Dir: filepath.Join(c.StateDir, "caches"), Limit: c.Limits.AllCaches, KeepFree: c.Limits.FreeDisk}
+	return cache.Store{Dir: filepath.Join(c.WorkerDir(), "caches"), Limit: c.Limits.AllCaches, KeepFree: c.Limits.FreeDisk}
 }
 
 // MakeRoom reports whether the host's disk has room for this much. Stored caches give way, if that is enough.

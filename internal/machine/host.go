@@ -145,4 +145,4 @@ func (h *Host) warn(message string) {
 	}
 }
 
-func (h *Host) vmsDir() string { return filepath.Join(h.Config.StateDir, "vms") }
+func (h *Host) vmsDir() string { return filepath.Join(h.Config.WorkerDir(), "vms") }

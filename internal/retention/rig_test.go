@@ -41,7 +41,7 @@ type rig struct {
 var emptyDatabase = sync.OnceValue(func() string {
 	dir := must.Get(os.MkdirTemp("", "firebreak-test"))
 	defer os.RemoveAll(dir)
-	_ = must.Get(store.Create(context.Background(), dir)).Close()
+	_ = must.Get(store.Create(context.Background(), config.In(dir))).Close()
 	return string(must.Get(os.ReadFile(dir + "/firebreak.db")))
 })
 
@@ -50,7 +50,7 @@ func newRig(t testing.TB, settings string) *rig { return newRigIn(t, t.TempDir()
 func newRigIn(t testing.TB, dir, settings string) *rig {
 	c := must.Get(config.Parse("test", dir, []byte("state_dir: .\n"+settings)))
 	must.Write(t, dir+"/firebreak.db", emptyDatabase())
-	db := must.Get(store.Open(t.Context(), dir))
+	db := must.Get(store.Open(t.Context(), config.In(dir)))
 	t.Cleanup(func() { _ = db.Close() })
 	r := &rig{Keeper: New(c, db, records.Open(t, dir)), t: t, wall: time.Now().UTC(), disk: units.TiB, names: map[string]string{}, ids: map[string]string{}}
 	r.clock = clock{wall: func() time.Time { return r.wall }, uptime: func() time.Duration { return r.uptime }}

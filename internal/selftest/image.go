@@ -34,7 +34,7 @@ func defaultImage(host *machine.Host) (images.Image, error) {
 	case err != nil:
 		return image, err
 	case room < need:
-		return image, fmt.Errorf("the test needs %s in %s, which has %s to spare; free some space, or lower limits.free_disk", need, host.Config.StateDir, max(room, 0))
+		return image, fmt.Errorf("the test needs %s in %s, which has %s to spare; free some space, or lower limits.free_disk", need, host.Config.WorkerDir(), max(room, 0))
 	case memory < memoryNeeded:
 		return image, fmt.Errorf("the test needs %s of memory, and %s is free; try again when fewer jobs run", memoryNeeded, memory)
 	}

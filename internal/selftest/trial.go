@@ -85,7 +85,7 @@ func (t *trial) jobs() []*job { return []*job{&t.hostile, &t.neighbour, &t.next}
 // ownConfig starts from the defaults, so that no key which leads to a real server or secret can come along.
 func ownConfig(operator *config.Config) *config.Config {
 	c := config.Default()
-	c.StateDir, c.ImageDir, c.VM, c.Limits.FreeDisk = operator.StateDir, operator.ImageDir, operator.VM, operator.Limits.FreeDisk
+	c.StateDir, c.ImageDir, c.VM, c.Limits.FreeDisk = operator.WorkerDir(), operator.ImageDir, operator.VM, operator.Limits.FreeDisk
 	return c
 }
 

@@ -46,7 +46,7 @@ type rig struct {
 var emptyDatabase = sync.OnceValue(func() string {
 	dir := must.Get(os.MkdirTemp("", "firebreak-test"))
 	defer os.RemoveAll(dir)
-	_ = must.Get(store.Create(context.Background(), dir)).Close()
+	_ = must.Get(store.Create(context.Background(), config.In(dir))).Close()
 	return string(must.Get(os.ReadFile(dir + "/firebreak.db")))
 })
 
@@ -54,7 +54,7 @@ func newRig(t testing.TB, destination string) *rig {
 	r := &rig{t: t, dir: t.TempDir(), pace: usualPace}
 	r.configure("audit: {siem: {main: {" + destination + "}}}")
 	must.Write(t, r.dir+"/firebreak.db", emptyDatabase())
-	r.DB, r.Ledger = must.Get(store.Open(t.Context(), r.dir)), records.Open(t, r.dir)
+	r.DB, r.Ledger = must.Get(store.Open(t.Context(), config.In(r.dir))), records.Open(t, r.dir)
 	r.Index = must.Get(audit.Open(t.Context(), r.Config, r.Ledger))
 	t.Cleanup(func() { _, _ = r.Index.Close(), r.DB.Close() })
 	logger, heard := test.NewNullLogger()

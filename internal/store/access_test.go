@@ -8,6 +8,7 @@ import (
 
 	"github.com/pressly/goose/v3"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 )
 
@@ -21,7 +22,7 @@ func TestRepositoriesAreKnownAsTheirLatestJobKnewThem(t *testing.T) {
 			state, waits_for, created_at, needs_json, trigger_json, plan_json)
 		SELECT i, '', i, 5 + i % 2, 1, i, 'test', 'trusted', '', 1, 1, 1, 'queued', '', 0, 'null', json_object('repository', 'acme/r' || i), '{}' FROM n`))
 	must.Do(t, db.Close())
-	r := rig{must.Get(Create(ctx, dir)), t, dir}
+	r := rig{must.Get(Create(ctx, config.In(dir))), t, dir}
 	defer r.Close()
 	known := func() string { return fmt.Sprint(must.Get(r.KnownRepositories(ctx))) }
 	must.Equal(t, "after the upgrade", known(), "[{5 2 acme/r2} {6 3 acme/r3}]")

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pressly/goose/v3"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 )
 
@@ -23,11 +24,11 @@ func TestAnUpgradeOwesASealToEveryEarlierAttempt(t *testing.T) {
 		SELECT id, '', 1, 5, 1, id, 'test', 'trusted', '', 1, 1, 1, state, '', attempt, 0, 'null', '{}', '{}' FROM old`))
 	must.Do(t, db.Close())
 
-	old := must.Get(Open(ctx, dir))
+	old := must.Get(Open(ctx, config.In(dir)))
 	must.Do(t, old.Cancel(ctx, "unwanted"))
 	must.Do(t, old.Close())
 
-	s := must.Get(Create(ctx, dir))
+	s := must.Get(Create(ctx, config.In(dir)))
 	defer s.Close()
 	must.Get(s.Claim(ctx, "waiting"))
 	must.Equal(t, "unsealed", fmt.Sprint(must.Get(s.Unsealed(ctx, -1))),

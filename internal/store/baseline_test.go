@@ -8,6 +8,7 @@ import (
 
 	"github.com/pressly/goose/v3"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
@@ -61,10 +62,10 @@ func TestADatabaseOfTheFirstFormatIsUpgraded(t *testing.T) {
 			'{"work":{"steps":[{"name":"make","run":"make"}]},"rights":{"image":"default","egress":["a.test"]}}' FROM n`))
 	must.Do(t, db.Close())
 
-	asItIs := must.Get(Open(t.Context(), dir))
+	asItIs := must.Get(Open(t.Context(), config.In(dir)))
 	must.Equal(t, "jobs before the upgrade", len(must.Get(asItIs.Jobs(t.Context(), 0))), 1000)
 	must.Do(t, asItIs.Close())
-	s := must.Get(Create(t.Context(), dir))
+	s := must.Get(Create(t.Context(), config.In(dir)))
 	defer s.Close()
 	job := must.Get(s.Baseline(t.Context(), pushedToMain("new")))
 	must.Equal(t, "baseline", job.ID+" "+job.Plan.Rights.Summary(), "job7 a.test")

@@ -13,6 +13,7 @@ import (
 
 	"github.com/riverqueue/river"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 )
@@ -23,7 +24,7 @@ const (
 )
 
 func openStore(t *testing.T) *Store {
-	s := must.Get(Create(t.Context(), t.TempDir()))
+	s := must.Get(Create(t.Context(), config.In(t.TempDir())))
 	t.Cleanup(func() { must.Do(t, s.Close()) })
 	return s
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/pressly/goose/v3"
 	"pgregory.net/rapid"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 )
@@ -38,7 +39,7 @@ func createAt(t testing.TB, dir string, format int64) *Store {
 	db := must.Get(openDB("file:" + dir + "/" + fileName))
 	must.Get(must.Get(goose.NewProvider(goose.DialectSQLite3, db, must.Get(fs.Sub(migrations, "migrations")))).UpTo(t.Context(), format))
 	must.Do(t, db.Close())
-	return must.Get(Open(t.Context(), dir))
+	return must.Get(Open(t.Context(), config.In(dir)))
 }
 
 func TestListFindsWhatAPassOverAllJobsWould(t *testing.T) {
@@ -47,7 +48,7 @@ func TestListFindsWhatAPassOverAllJobsWould(t *testing.T) {
 	s := createAt(t, dir, 3)
 	added := addListed(t, s, 0, 30)
 	must.Do(t, s.Close())
-	s = must.Get(Create(ctx, dir))
+	s = must.Get(Create(ctx, config.In(dir)))
 	defer s.Close()
 	for i, j := range append(added, addListed(t, s, 30, 60)...) {
 		if j.Outcome == nil && i%3 > 0 {

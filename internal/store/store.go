@@ -24,6 +24,8 @@ import (
 	"github.com/riverqueue/river/riverdriver/riversqlite"
 	"github.com/riverqueue/river/rivermigrate"
 	"golang.org/x/sys/unix"
+
+	"github.com/firebreak-ci/firebreak/internal/config"
 )
 
 const (
@@ -58,7 +60,8 @@ type Store struct {
 }
 
 // Create opens the database in dir, making or upgrading it as needed. It is for the daemon.
-func Create(ctx context.Context, dir string) (*Store, error) {
+func Create(ctx context.Context, place config.Place) (*Store, error) {
+	dir := place.Dir
 	// SQLite gives its other files the mode of this one.
 	f, err := os.OpenFile(filepath.Join(dir, fileName), os.O_RDONLY|os.O_CREATE, 0o600)
 	if err != nil {
@@ -75,7 +78,8 @@ func Exists(dir string) bool {
 }
 
 // Open opens the database that a daemon has made in dir.
-func Open(ctx context.Context, dir string) (*Store, error) {
+func Open(ctx context.Context, place config.Place) (*Store, error) {
+	dir := place.Dir
 	switch err := access(dir); {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("there is no database in %s; start `firebreak serve` first, or give the same --config that it has", dir)

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 )
@@ -27,7 +28,7 @@ type rig struct {
 func newRig(t *testing.T, jobNames ...string) rig {
 	dir := t.TempDir() + "/odd ?#% name"
 	must.Do(t, os.Mkdir(dir, 0o700))
-	r := rig{must.Get(Create(t.Context(), dir)), t, dir}
+	r := rig{must.Get(Create(t.Context(), config.In(dir))), t, dir}
 	t.Cleanup(func() { _ = r.Close() })
 	must.Get(r.AddDelivery(t.Context(), Delivery{GUID: "guid", Event: "pull_request", Payload: []byte("{}")}, Plan))
 	for _, name := range jobNames {
@@ -137,7 +138,7 @@ func TestEachJobIsClaimedOnceAcrossProcesses(t *testing.T) {
 	var claimed sync.Map
 	var wg sync.WaitGroup
 	for range 3 {
-		other := must.Get(Open(t.Context(), r.dir))
+		other := must.Get(Open(t.Context(), config.In(r.dir)))
 		wg.Go(func() {
 			defer other.Close()
 			for job, err := claimNext(t, other); err == nil || errors.Is(err, ErrNoJob); job, err = claimNext(t, other) {
@@ -268,8 +269,8 @@ func TestDatabaseIsDurablePrivateAndVersioned(t *testing.T) {
 	must.Equal(t, "synchronous FULL", r.count("pragma_synchronous WHERE synchronous = 2"), 1)
 	must.Equal(t, "mode", must.Get(os.Stat(r.dir+"/"+fileName+"-wal")).Mode().Perm(), 0o600)
 	must.Get(r.db.ExecContext(t.Context(), "INSERT INTO goose_db_version (version_id, is_applied) VALUES (9999, true)"))
-	_, err := Create(t.Context(), r.dir)
+	_, err := Create(t.Context(), config.In(r.dir))
 	must.Fail(t, err, "run the newer version")
-	_, err = Open(t.Context(), t.TempDir())
+	_, err = Open(t.Context(), config.In(t.TempDir()))
 	must.Fail(t, err, "start `firebreak serve`")
 }

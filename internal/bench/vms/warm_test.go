@@ -63,7 +63,7 @@ func (r *rig) newService() *service {
 	s := &service{rig: r, daemon: cmd.Process, stateDir: c.StateDir}
 	s.await("the daemon", func() bool { return readyAt.Match(logged()) })
 	s.hook = fmt.Sprintf("http://%s/webhook", readyAt.FindSubmatch(logged())[1])
-	s.db = must.Get(store.Open(r.b.Context(), c.StateDir))
+	s.db = must.Get(store.Open(r.b.Context(), c.Place()))
 	r.b.Cleanup(func() { _ = s.db.Close() })
 	return s
 }

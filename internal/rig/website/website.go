@@ -82,7 +82,7 @@ const databaseName = "firebreak.db"
 var emptyDatabase = sync.OnceValue(func() []byte {
 	dir := must.Get(os.MkdirTemp("", "website"))
 	defer os.RemoveAll(dir)
-	_ = must.Get(store.Create(context.Background(), dir)).Close()
+	_ = must.Get(store.Create(context.Background(), config.In(dir))).Close()
 	return must.Get(os.ReadFile(filepath.Join(dir, databaseName)))
 })
 
@@ -102,8 +102,8 @@ func Start(t testing.TB, o Options) *Site {
 		state, s.URL, s.GitHub.Config(), s.GitHub.SignInConfig(s.URL), Operator.ID, Auditor.ID, o.Web, o.Config))
 	must.Do(t, err)
 	must.Do(t, os.WriteFile(filepath.Join(state, databaseName), emptyDatabase(), 0o600))
-	s.DB = must.Get(store.Create(ctx, state))
-	reader := must.Get(store.Open(ctx, state))
+	s.DB = must.Get(store.Create(ctx, config.In(state)))
+	reader := must.Get(store.Open(ctx, config.In(state)))
 	t.Cleanup(func() { _, _ = reader.Close(), s.DB.Close() })
 	s.Ledger = records.Open(t, state)
 	s.Index = must.Get(audit.Open(ctx, s.Config, s.Ledger))

@@ -1,0 +1,41 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+)
+
+// Roles says what one process of the daemon is.
+type Roles struct{ Control, Worker bool }
+
+// Both is the default.
+var Both = Roles{Control: true, Worker: true}
+
+// ParseRole reads the value of --role. An empty one is Both.
+func ParseRole(s string) (Roles, error) {
+	switch strings.ToLower(s) {
+	case "":
+		return Both, nil
+	case "control":
+		return Roles{Control: true}, nil
+	case "worker":
+		return Roles{Worker: true}, nil
+	}
+	return Roles{}, fmt.Errorf("there is no role %q; use control or worker, or leave it out for both", s)
+}
+
+// Worker is what only the worker role reads.
+type Worker struct {
+	// StateDir is empty where the worker shares the top-level one.
+	StateDir string
+}
+
+// WorkerDir returns the folder of VMs and caches.
+func (c *Config) WorkerDir() string { return cmp.Or(c.Worker.StateDir, c.StateDir) }
+
+func (w *Worker) read(v value, file func(string) (string, error)) {
+	v.Fields(fields{
+		"state_dir": parsed(&w.StateDir, file),
+	}, nil)
+}

@@ -1,0 +1,123 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/firebreak-ci/firebreak/internal/github"
+	"github.com/firebreak-ci/firebreak/internal/retention"
+	"github.com/firebreak-ci/firebreak/internal/store"
+	"github.com/firebreak-ci/firebreak/jobs"
+	"github.com/firebreak-ci/firebreak/webhook"
+)
+
+// serveControl runs the control role, and beside it the process's own worker if it has one.
+func (d *daemon) serveControl(ctx context.Context, group *errgroup.Group) error {
+	c, logger := d.Config, d.Log
+	if err := c.CheckServe(); err != nil {
+		return err
+	}
+	secret, secretErr := c.GitHub.WebhookSecret()
+	app, appErr := github.NewApp(c.GitHub, c.Egress.Uplink())
+	if err := errors.Join(secretErr, appErr); err != nil {
+		return err
+	}
+	d.warnOfConfig()
+	if d.Roles.Worker {
+		if err := d.openHost(ctx); err != nil {
+			return err
+		}
+		if c.WorkerDir() == c.StateDir {
+			d.host.KeepFree += c.Limits.RecordSize()
+		}
+	}
+	if err := os.MkdirAll(c.StateDir, 0o700); err != nil {
+		return err
+	}
+	lock, err := lockState(lockFile(c))
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	retention.SpendReserve(c.StateDir)
+	db, err := store.Create(ctx, c.Place())
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	kept, err := openRecords(ctx, c, db, logger)
+	if err != nil {
+		return err
+	}
+	defer kept.Close()
+	pages, err := kept.pages(ctx, app, d.host)
+	if err != nil {
+		return err
+	}
+	service := jobs.NewService(c, db, app, logger)
+	hook, err := webhook.New(webhook.Options{
+		Secret: secret, MaxBody: int64(c.Limits.Delivery), Memory: int64(c.Limits.DeliveryMemory), Store: service.Accept,
+	})
+	if err != nil {
+		return err
+	}
+	listener, err := Listen(ctx, c, logger)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	if err := kept.logStart(ctx); err != nil {
+		return err
+	}
+	stop, err := service.Start(ctx)
+	if err != nil {
+		return err
+	}
+	defer stop()
+
+	mux := routes(hook, pages, kept.reader)
+	group.Go(func() error { return listener.Serve(ctx, mux) })
+	group.Go(func() error {
+		kept.follow(ctx)
+		return nil
+	})
+	go listener.keepCertifying(ctx, logger)
+	logger.WithField("address", listener.Addr().String()).Info("listening")
+	if d.host == nil {
+		logger.Info("ready")
+	} else {
+		// Deliveries are taken meanwhile: GitHub would not send them again.
+		group.Go(func() error { return d.work(ctx, func() { service.Work(ctx, d.host) }) })
+	}
+	return group.Wait()
+}
+
+func (d *daemon) warnOfConfig() {
+	if err := d.Config.CheckSecretModes(); err != nil {
+		d.Log.Warn(err)
+	}
+	for _, p := range d.Config.Actions.Pools {
+		for _, warning := range p.Warnings {
+			d.Log.WithField("pool", p.Name).Warn(warning)
+		}
+	}
+}
+
+func routes(hook, pages http.Handler, db *store.Store) *http.ServeMux {
+	mux := http.NewServeMux()
+	mux.Handle("/", pages)
+	mux.Handle("/webhook", hook)
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, r *http.Request) {
+		if db.Ping(r.Context()) != nil {
+			http.Error(w, "the database does not answer", http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = io.WriteString(w, "ok\n")
+	})
+	return mux
+}
