@@ -1,7 +1,9 @@
 package jobs
 
 import (
+	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/units"
@@ -16,6 +18,8 @@ func difference(given, asked jobfile.Spec) (lines []string) {
 	}
 	g, a := given.Rights, asked.Rights
 	changed("image", g.Image, a.Image)
+	changed("arch", cmp.Or(string(g.Arch), "any"), cmp.Or(string(a.Arch), "any"))
+	changed("labels", "["+strings.Join(g.Labels, ", ")+"]", "["+strings.Join(a.Labels, ", ")+"]")
 	changed("cpus", fmt.Sprint(g.CPUs), fmt.Sprint(a.CPUs))
 	changed("memory", g.Memory.String(), a.Memory.String())
 	changed("disk", g.Disk.String(), a.Disk.String())

@@ -56,13 +56,22 @@ func newGrant(cells, known []jobfile.Job, c *config.Config) *grant {
 }
 
 func (g *grant) given(cell jobfile.Job) terms {
-	// The cells of a key differ only in image and env, so a new cell takes after one with its image.
+	// The cells of a key differ only in image, architecture and env, so a new cell takes after the one that is most like it.
+	likeness := func(j jobfile.Job) (score int) {
+		if j.Rights.Image == cell.Rights.Image {
+			score += 2
+		}
+		if j.Rights.Arch == cell.Rights.Arch {
+			score++
+		}
+		return score
+	}
 	var like jobfile.Job
 	for _, known := range slices.Backward(g.known) {
 		if known.Name == cell.Name {
 			like = known
 			break
-		} else if like.Key == "" || like.Rights.Image != cell.Rights.Image {
+		} else if like.Key == "" || likeness(known) >= likeness(like) {
 			like = known
 		}
 	}
@@ -88,6 +97,7 @@ func (g *grant) job(name string, approval func(hash string) (by string, ok bool)
 	case cell.differs:
 		job.Plan.Ask = &store.Ask{Hash: g.hash, Difference: g.difference, OtherImage: t.Rights.Image != asked.Rights.Image}
 		job.Plan.Ask.OtherServices = len(serviceDifference(t.Work.Services, asked.Work.Services)) > 0
+		job.Plan.Ask.OtherWorker = !asked.Rights.Admits(t.Rights.Arch, t.Rights.Labels)
 		t.notes = append(slices.Compact(slices.Concat(t.notes, asked.notes)), g.withheldNote())
 	}
 	job.Plan.Spec, job.Plan.Notes = t.Spec, t.notes

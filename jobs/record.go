@@ -61,6 +61,11 @@ func (s *Service) conclude(ctx context.Context, a *attempt, outcome event.Outcom
 			Conclusion: event.ActionRequired, Cause: event.CauseApproval,
 			Message: "the steps passed, but with the default branch's services, and not with those that this commit asks for",
 		}
+	} else if passed && ask != nil && ask.OtherWorker {
+		outcome = event.Outcome{
+			Conclusion: event.ActionRequired, Cause: event.CauseApproval,
+			Message: "the steps passed, but without the architecture or the labels that this commit asks for",
+		}
 	}
 	err := s.record(ctx, a, event.Event{Time: a.endTime(), Finished: &outcome})
 	if a.record != nil {

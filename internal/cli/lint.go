@@ -97,7 +97,13 @@ func printJobs(file *jobfile.File, c *config.Config, underCeiling, asJSON bool) 
 	if asJSON {
 		return writeJSON(os.Stdout, linted)
 	}
-	return table.Flush()
+	err := table.Flush()
+	for _, job := range file.Jobs {
+		if r := linted[job.Name].Rights; r.Key() != "" {
+			fmt.Printf("%s runs on %s.\n", job.Name, r.Worker())
+		}
+	}
+	return err
 }
 
 func printWarnings(warnings []yamlfile.Problem) {

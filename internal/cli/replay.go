@@ -77,7 +77,7 @@ func (f *replayFlags) prepare(ctx context.Context, id string) (local localJob, e
 	if local.spec = job.Plan.Spec; len(local.spec.Work.Steps) == 0 {
 		return local, fmt.Errorf("job %s never had steps, so there is nothing to replay; `firebreak jobs show %[1]s` says why", job.ID)
 	}
-	if err := errors.Join(f.checkWork(local.spec.Work), machine.CheckRoot()); err != nil {
+	if err := errors.Join(f.checkWork(local.spec.Work), local.spec.Rights.CheckHost(), machine.CheckRoot()); err != nil {
 		return local, err
 	}
 	if local.spec.Credentials, err = f.chosenCredentials(c); err != nil {

@@ -76,7 +76,7 @@ func (f *runFlags) prepare(ctx context.Context, argv []string) (localJob, error)
 	}
 	job, err := f.chooseJob(c, argv)
 	if err == nil {
-		err = f.checkWork(job.Work)
+		err = errors.Join(f.checkWork(job.Work), job.Rights.CheckHost())
 	}
 	if err != nil {
 		return localJob{}, err

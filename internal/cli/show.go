@@ -152,6 +152,9 @@ func (v *jobsView) show(ctx context.Context, job store.Job) error {
 		fmt.Fprintf(table, "Rights\timage %s, %d vCPU, %s memory, %s disk, %s; egress: %s\n",
 			rights.Image, rights.CPUs, rights.Memory, rights.Disk, units.Duration(rights.Timeout), text.Line(rights.Summary()))
 	}
+	if place := job.Plan.Rights.Placement; place.Key() != "" {
+		fmt.Fprintf(table, "Runs on\t%s\n", place.Worker())
+	}
 	if len(r.Steps) > 0 {
 		fmt.Fprintln(table, "\nSTEP\tRESULT\tTIME")
 	}

@@ -81,7 +81,7 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 		"jobs": section(fields{
 			"max_running": count(&c.Jobs.MaxRunning),
 			"capacity":    section(fields{"cpus": count(&c.Jobs.CPUs), "memory": size(&c.Jobs.Memory, jobfile.MinMemory)}),
-			"defaults":    section(sizeFields(&c.Jobs.Defaults)),
+			"defaults":    section(defaultFields(&c.Jobs.Defaults)),
 			"ceiling":     section(sizeFields(&c.Jobs.Ceiling)),
 		}),
 		"limits":  c.Limits.read,
@@ -96,6 +96,12 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 	}
 	c.GitHub.APIURL = cmp.Or(c.GitHub.APIURL, apiURL(c.GitHub.URL))
 	return c, nil
+}
+
+func defaultFields(r *jobfile.Rights) fields {
+	keys := sizeFields(r)
+	keys["arch"] = parsed(&r.Arch, jobfile.ParseArch)
+	return keys
 }
 
 func sizeFields(r *jobfile.Rights) fields {

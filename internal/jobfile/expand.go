@@ -89,6 +89,7 @@ func (c cell) fillEnv(env map[string]string, left *units.Size) map[string]string
 func (c cell) job(j Job, left *units.Size) Job {
 	j.Name = c.name(j.Key)
 	j.Rights.Image = c.fill(j.Rights.Image)
+	j.Rights.Arch, _ = ParseArch(c.fill(string(j.Rights.Arch))) // readArch has reported any mistake
 	env := map[string]string{}
 	for name, value := range c.values {
 		env[matrixVariable(name)] = value
@@ -103,7 +104,7 @@ func (c cell) job(j Job, left *units.Size) Job {
 		step.Env = c.fillEnv(step.Env, left)
 		*left -= units.Size(itemSize + len(step.Name) + len(step.Run) + len(step.Dir))
 	}
-	for _, s := range slices.Concat(j.Work.Artifacts, j.Work.JUnit, j.Work.Cache, j.Needs) {
+	for _, s := range slices.Concat(j.Work.Artifacts, j.Work.JUnit, j.Work.Cache, j.Needs, j.Rights.Labels) {
 		*left -= units.Size(itemSize + len(s))
 	}
 	*left -= j.Rights.size()

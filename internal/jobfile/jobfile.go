@@ -108,6 +108,7 @@ type Rights struct {
 	Memory  units.Size    `json:"memory"`
 	Disk    units.Size    `json:"disk"`
 	Timeout time.Duration `json:"timeout_ns"`
+	Placement
 	Network
 }
 

@@ -167,6 +167,8 @@ func (p *parser) readJob(e yamlfile.Entry, m *matrix, keys []string) entry {
 		"on":        func(v yamlfile.Value) { job.On, read.hasOn = p.readOn(v), true },
 		"needs":     func(v yamlfile.Value) { read.needs = readNeeds(v, e.Name, keys) },
 		"image":     func(v yamlfile.Value) { job.Rights.Image = readImage(v, m) },
+		"arch":      func(v yamlfile.Value) { job.Rights.Arch = readArch(v, m) },
+		"labels":    func(v yamlfile.Value) { job.Rights.Labels = ReadLabels(v) },
 		"cpus":      func(v yamlfile.Value) { job.Rights.CPUs = v.Int(1, MaxCPUs) },
 		"memory":    func(v yamlfile.Value) { job.Rights.Memory = v.Size(MinMemory) },
 		"disk":      func(v yamlfile.Value) { job.Rights.Disk = v.Size(MinDisk) },

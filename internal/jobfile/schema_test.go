@@ -97,6 +97,7 @@ func TestSchemaAndParserAcceptTheSameFiles(t *testing.T) {
 		job("on: push"), job("on: {push: , pull_request: {branches: main}}"), job("checkout: {depth: all, submodules: recursive, lfs: yes}"),
 		job("matrix: {include: [{a: 1}]}"), job("matrix: {a: one}"), job("memory: 1.5 GB, timeout: 1h 30 min, user: 1000, cpus: '2'"),
 		job("env: {A: , B: 1.10}, egress: , needs: []"), step("when: success, network: false, dir: /tmp"),
+		job("arch: X64, labels: gpu"), job("arch: linux/arm64, labels: [GPU, 4090]"), job("matrix: {a: [x86_64, aarch64]}, arch: '${{ matrix.a }}', labels: "),
 		job("services: "), job("services: {db: 'pg:17'}"), service("ports: 80, command: [sleep, 9], health: true, options: "), service("health: {retries: '3'}"),
 	}
 	for _, example := range examples {
@@ -128,6 +129,9 @@ func TestSchemaAndParserRefuseTheSameMistakes(t *testing.T) {
 		{"jobs: {a (b): {steps: [{run: x}]}}", "a (", "rename it"},
 		{"jobs: {'Firebreak: b': {steps: [{run: x}]}}", "'F", "rename it"},
 		{job("memory: 2048"), "2048", "no unit"},
+		{job("arch: riscv64"), "riscv64", "amd64 or arm64"},
+		{job("labels: [gpu, 'a b']"), "'a", "not a label"},
+		{job("labels: [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q]"), "[a", "16 labels"},
 		{job("cpus: 0"), "0", "from 1 to 32"},
 		{job("env: {FIREBREAK_A: b}"), "FIRE", "another name"},
 		{job("egress: {allow: ['https://a.test']}"), "'h", "only the host"},

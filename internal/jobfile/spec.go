@@ -43,6 +43,7 @@ func (r Rights) Or(defaults Rights) Rights {
 	return Rights{
 		Image: cmp.Or(r.Image, defaults.Image), CPUs: cmp.Or(r.CPUs, defaults.CPUs), Memory: cmp.Or(r.Memory, defaults.Memory),
 		Disk: cmp.Or(r.Disk, defaults.Disk), Timeout: cmp.Or(r.Timeout, defaults.Timeout), Network: r.Network,
+		Placement: Placement{cmp.Or(r.Arch, defaults.Arch), r.Labels},
 	}
 }
 
@@ -60,7 +61,7 @@ func (r Rights) Under(ceiling Rights) (granted Rights, notes []string) {
 	network, narrowed := r.under(ceiling.Network)
 	return Rights{
 		Image: r.Image, CPUs: min(r.CPUs, ceiling.CPUs), Memory: min(r.Memory, ceiling.Memory),
-		Disk: min(r.Disk, ceiling.Disk), Timeout: min(r.Timeout, ceiling.Timeout), Network: network,
+		Disk: min(r.Disk, ceiling.Disk), Timeout: min(r.Timeout, ceiling.Timeout), Placement: r.Placement, Network: network,
 	}, append(notes, narrowed...)
 }
 

@@ -91,6 +91,8 @@ type Ask struct {
 	OtherImage bool `json:"other_image,omitempty"`
 	// OtherServices says the same of its services.
 	OtherServices bool `json:"other_services,omitempty"`
+	// OtherWorker says that it may run on a worker that lacks the architecture or a label that it asked for.
+	OtherWorker bool `json:"other_worker,omitempty"`
 }
 
 // Job is one job of one commit.
