@@ -2,50 +2,84 @@ package jobs
 
 import (
 	"context"
+	"runtime"
 	"sync"
 
 	"github.com/firebreak-ci/firebreak/internal/actions"
-	"github.com/firebreak-ci/firebreak/internal/actions/runner"
-	"github.com/firebreak-ci/firebreak/internal/event"
+	poolterms "github.com/firebreak-ci/firebreak/internal/actions/terms"
+	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/credential"
 	"github.com/firebreak-ci/firebreak/internal/github"
-	"github.com/firebreak-ci/firebreak/internal/machine"
+	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/webhook"
 )
 
 // maxNoticed bounds the jobs that wait for the pools to start. Polling finds any beyond that.
 const maxNoticed = 1024
 
-type bootRunner func(context.Context, runner.Terms, event.Sink) (actions.Machine, error)
+func (s *Service) poolConfig() *config.Config { return s.config }
 
-func bootOn(host *machine.Host) bootRunner {
-	return func(ctx context.Context, terms runner.Terms, sink event.Sink) (actions.Machine, error) {
-		vm, err := runner.Boot(ctx, host, terms, sink)
-		if err != nil {
-			return nil, err
-		}
-		return vm, nil
-	}
+func (s *Service) poolSecrets(names []string) (credential.Set, error) {
+	return s.poolConfig().Credentials.Load(names)
 }
 
-// workWithPools runs the pools' controller even with no pool: it then removes the registrations that earlier ones have left.
-func (s *Service) workWithPools(ctx context.Context, m machines, policy actions.Policy, boot bootRunner) {
-	w := s.newWorker(m)
-	pools := actions.New(actions.Options{
-		Config: s.config, GitHub: s.github, Store: s.store, Log: s.log,
-		Policy: policy, Room: s.share(w), Machines: countedMachines{w, boot}, Records: runnerRecords{s},
-	})
-	var running sync.WaitGroup
-	defer running.Wait()
-	running.Go(func() { w.work(ctx) })
-	running.Go(func() { pools.Run(ctx) })
-	for {
-		select {
-		case job := <-s.noticed:
-			pools.Notice(job)
-		case <-ctx.Done():
-			return
+// RunPools runs the pools' controller, even with no pool: it then removes the registrations that earlier ones have left.
+// Once draining has ended it starts no runner, and it returns when none is left. The end of ctx destroys them.
+func (s *Service) RunPools(draining, ctx context.Context) { //nolint:revive // both are contexts
+	s.runPools(draining, ctx, poolterms.New(s.poolConfig, s.github, s.hosts, s.log))
+}
+
+func (s *Service) runPools(draining, ctx context.Context, policy actions.Policy) { //nolint:revive // both are contexts
+	pools := s.newPools(policy)
+	defer context.AfterFunc(draining, pools.Drain)()
+	s.runController(ctx, pools, func(ctx context.Context) {
+		for {
+			select {
+			case job := <-s.noticed:
+				pools.Notice(job)
+			case <-ctx.Done():
+				return
+			}
 		}
-	}
+	})
+}
+
+func (s *Service) newPools(policy actions.Policy) *actions.Pools {
+	return actions.New(actions.Options{
+		Config: s.config, Served: func(name string) bool { return s.poolConfig().Repositories.Match(name) },
+		GitHub: s.github, Store: s.store, Log: s.log, Policy: policy, Room: s.hosts, Records: runnerRecords{s},
+	})
+}
+
+// runController runs one, and for as long has listen tell it of deliveries.
+func (s *Service) runController(ctx context.Context, pools *actions.Pools, listen func(context.Context)) {
+	var beside sync.WaitGroup
+	defer beside.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	beside.Go(func() { listen(ctx) })
+	joined := s.hosts.Joined()
+	beside.Go(func() {
+		for {
+			select {
+			case <-joined:
+				joined = s.hosts.Joined()
+				pools.Recheck()
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	pools.Run(ctx)
+}
+
+// workWithPools runs native jobs, and offers the same host to the pools. It returns once their runners have left it too.
+func (s *Service) workWithPools(ctx context.Context, m machines, vms runnerMachines) {
+	w := s.newWorker(m)
+	host := newPoolHost(ctx, s.share(w), vms)
+	defer s.hosts.Add(store.Worker{Arch: runtime.GOARCH}, host)()
+	w.work(ctx)
+	host.awaitEmpty()
 }
 
 // notice tells the pools of a job. Of a repository that is not served they hear only which job a runner has taken, which makes no demand.

@@ -9,7 +9,10 @@ import (
 	"testing"
 
 	"github.com/firebreak-ci/firebreak/internal/actions"
+	"github.com/firebreak-ci/firebreak/internal/actions/program"
 	"github.com/firebreak-ci/firebreak/internal/actions/runner"
+	poolterms "github.com/firebreak-ci/firebreak/internal/actions/terms"
+	"github.com/firebreak-ci/firebreak/internal/credential"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/github"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
@@ -52,12 +55,18 @@ func TestThePoolsHearOfEachJobOnce(t *testing.T) {
 	must.Equal(t, "tasks", fmt.Sprint(tasks, err), "0 <nil>")
 }
 
-type openPolicy struct{ actions.Policy }
+// fakeVMs has every image, and boots with a function.
+type fakeVMs func(runner.Terms, credential.Set, event.Sink) (actions.Machine, error)
 
-func (openPolicy) Terms(_ context.Context, t actions.Target) (runner.Terms, error) {
-	return runner.Terms{Pool: t.Name, Rights: t.Rights}, nil
+func (fakeVMs) Outdated(string) {}
+
+func (fakeVMs) Prepare(context.Context, github.Scope, runner.Terms) (poolterms.Offer, error) {
+	return poolterms.Offer{Program: program.Program{Version: "2.400.0", Digest: "sha256:" + strings.Repeat("a", 64)}}, nil
 }
-func (openPolicy) Admit(actions.Target, runner.Terms, actions.Job) error { return nil }
+
+func (f fakeVMs) Boot(_ context.Context, t runner.Terms, secrets credential.Set, sink event.Sink) (actions.Machine, error) {
+	return f(t, secrets, sink)
+}
 
 // fakeRunner takes the job that is queued, and passes it as soon as it is admitted.
 type fakeRunner struct {
@@ -95,9 +104,10 @@ func (f *fakeRunner) Destroy() error {
 func TestADeliveryGetsItsJobARunnerAndARecord(t *testing.T) {
 	r := newStoppedRig(t, onePool+"\njobs: {max_running: 1}")
 	r.hub.EnableActions()
-	r.policy, r.bootRunner = openPolicy{}, func(context.Context, runner.Terms, event.Sink) (actions.Machine, error) {
+	r.terms = poolterms.New(r.poolConfig, r.github, r.hosts, r.log)
+	r.vms = fakeVMs(func(runner.Terms, credential.Set, event.Sink) (actions.Machine, error) {
 		return &fakeRunner{hub: r.hub, signals: make(chan runner.Signal, 3)}, nil
-	}
+	})
 	r.start()
 	r.await(r.open(1, "wait"), "in_progress")
 	must.Do(t, r.hub.Send("workflow_job", r.repo.Queue(fakegithub.Job{Labels: []string{"firebreak"}}).Payload()))

@@ -122,9 +122,9 @@ type site struct {
 	hook     http.Handler
 	machines *fakeMachines
 	stop     func()
-	// policy and bootRunner are for a site with pools.
-	policy     actions.Policy
-	bootRunner bootRunner
+	// terms and vms are for a site with pools.
+	terms actions.Policy
+	vms   runnerMachines
 }
 
 func openSite(configFile string, log io.Writer) *site {
@@ -143,7 +143,8 @@ func (s *site) startWith(m machines) {
 	ctx, cancel := context.WithCancel(context.Background())
 	stopControl := must.Get(s.Start(ctx))
 	var working sync.WaitGroup
-	working.Go(func() { s.workWithPools(ctx, m, s.policy, s.bootRunner) })
+	working.Go(func() { s.workWithPools(ctx, m, s.vms) })
+	working.Go(func() { s.runPools(context.Background(), ctx, s.terms) })
 	s.stop = sync.OnceFunc(func() {
 		cancel()
 		working.Wait()

@@ -29,8 +29,8 @@ var (
 // runnerRecords is an actions.Records.
 type runnerRecords struct{ *Service }
 
-func (s runnerRecords) Begin(target actions.Target, terms runner.Terms) actions.Record {
-	return &runnerRecord{s: s.Service, target: target, terms: terms, began: time.Now(), stops: make(chan event.Outcome, 1)}
+func (s runnerRecords) Begin(target actions.Target, terms runner.Terms, worker string) actions.Record {
+	return &runnerRecord{s: s.Service, target: target, terms: terms, worker: worker, began: time.Now(), stops: make(chan event.Outcome, 1)}
 }
 
 // runnerRecord is the record of one of a pool's runners. Once it has a job, it is an attempt like any other.
@@ -38,6 +38,7 @@ type runnerRecord struct {
 	s      *Service
 	target actions.Target
 	terms  runner.Terms
+	worker string
 	began  time.Time
 	stops  chan event.Outcome
 
@@ -132,7 +133,7 @@ func (r *runnerRecord) Name(ctx context.Context, registered github.Runner, job a
 	if err := r.open(context.WithoutCancel(ctx), actionsJob(r.target, r.terms, registered, job)); err != nil {
 		return err
 	}
-	r.secrets, err = r.s.config.Credentials.Load(r.terms.Credentials)
+	r.secrets, err = r.s.poolConfig().Credentials.Load(r.terms.Credentials)
 	return err
 }
 
@@ -232,7 +233,11 @@ func (r *runnerRecord) Close(ctx context.Context, end actions.Ending) error {
 	if !ended {
 		err = errors.Join(err, r.complete(ctx, outcome))
 	}
-	return errors.Join(err, s.closeRecord(always, a, &end.Teardown))
+	teardown := &end.Teardown
+	if end.Lost {
+		teardown = nil
+	}
+	return errors.Join(err, s.closeRecord(always, a, teardown))
 }
 
 // complete waits out a failing database, or the row would end as interrupted beside a record that says otherwise.

@@ -47,7 +47,7 @@ func (r *rig) boot(credentials ...string) *life {
 		Pool: "linux", Rights: rights, Service: policy.Policy{must.Get(policy.ParseRule("broker.example.test"))},
 		Credentials: credentials, Program: program.Program{Version: "2.324.0"},
 	}
-	l := &life{runnerRecord: runnerRecords{r.Service}.Begin(actions.Target{}, terms).(*runnerRecord), r: r, registered: r.register()}
+	l := &life{runnerRecord: runnerRecords{r.Service}.Begin(actions.Target{}, terms, "").(*runnerRecord), r: r, registered: r.register()}
 	l.emit(event.Event{Machine: &event.Machine{CPUs: 2}})
 	return l
 }

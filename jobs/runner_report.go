@@ -92,7 +92,7 @@ func (s *Service) poll(ctx context.Context, deadline time.Time, try func() (agai
 }
 
 func (r *runnerRecord) fetchLog(shutdown context.Context, deadline time.Time) (fetched event.Fetched) {
-	secrets, err := r.s.config.Credentials.Load(r.terms.Credentials)
+	secrets, err := r.s.poolConfig().Credentials.Load(r.terms.Credentials)
 	if err != nil && len(r.secrets) == 0 {
 		return event.Fetched{Error: "the pool's credentials could not be read, and so not masked"}
 	}

@@ -19,8 +19,8 @@ import (
 	"github.com/riverqueue/river"
 	"github.com/sirupsen/logrus"
 
+	"github.com/firebreak-ci/firebreak/internal/actions/hosts"
 	"github.com/firebreak-ci/firebreak/internal/actions/program"
-	poolterms "github.com/firebreak-ci/firebreak/internal/actions/terms"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/github"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
@@ -62,6 +62,8 @@ type Service struct {
 
 	// noticed has the jobs of GitHub Actions that deliveries have told of.
 	noticed chan github.WorkflowJob
+	// hosts has the workers that the pools can use.
+	hosts *hosts.Set
 
 	claiming sync.Mutex
 	turns    turns
@@ -71,11 +73,13 @@ type Service struct {
 func NewService(c *config.Config, s *store.Store, app *github.App, log *logrus.Entry) *Service {
 	mirrors := source.MirrorsOf(c)
 	mirrors.Warn = func(err error) { log.WithError(err).Warn("a mirror is slower than it should be") }
-	return &Service{
+	service := &Service{
 		config: c, store: s, github: app, log: log, progressEvery: 10 * time.Second, landingTime: 15 * time.Second,
 		claimWait: claimWait, reportWait: reportWait, mirrors: mirrors, rush: rush{limit: rushTime}, usedMirrors: make(chan int64, 8),
 		expectations: make(chan []machine.Shape, 4), noticed: make(chan github.WorkflowJob, maxNoticed), sealer: sealer{woken: make(chan struct{}, 1)},
 	}
+	service.hosts = hosts.NewSet(service.poolSecrets)
+	return service
 }
 
 // Start plans deliveries, asks for missed ones, writes Checks, watches leases and seals records, until stop is called.
@@ -166,11 +170,11 @@ func (s *Service) keepHolds(ctx context.Context) error {
 	return err
 }
 
-// Work runs queued jobs and the pools' runners on host until ctx ends. The native jobs that this interrupts go back into the queue.
+// Work runs queued jobs, and the runners that RunPools wants, on host until ctx ends. The native jobs that this interrupts go back into the queue.
 func (s *Service) Work(ctx context.Context, host *machine.Host) {
 	programs := program.NewKeeper(s.config, s.github, s.log)
 	defer programs.Close()
-	s.workWithPools(ctx, realMachines{host}, poolterms.New(s.config, s.github, programs, host, s.log), bootOn(host))
+	s.workWithPools(ctx, realMachines{host}, hosts.Machines{Host: host, Programs: programs})
 }
 
 func (s *Service) newWorker(m machines) *worker {

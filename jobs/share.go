@@ -1,15 +1,11 @@
 package jobs
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/firebreak-ci/firebreak/internal/actions"
-	"github.com/firebreak-ci/firebreak/internal/actions/runner"
-	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/units"
@@ -54,7 +50,7 @@ func (s *sharing) wait(size store.Contender) {
 	}
 }
 
-// sharedRoom is an actions.Room.
+// sharedRoom gives a worker's room to the pools' runners.
 type sharedRoom struct {
 	*worker
 	wanted func() bool
@@ -123,29 +119,4 @@ func (w sharedRoom) refusal(size store.Contender, spare bool) string {
 // less returns what would be left beside a VM, whose record may come to need later.
 func (r room) less(vm store.Contender, later units.Size) room {
 	return room{busy: true, slots: r.slots - 1, cpus: r.cpus - vm.CPUs, memory: r.memory - vm.Memory, disk: r.disk - vm.Disk - later}
-}
-
-// countedMachines is an actions.Machines. A VM reserves its disk as it boots, and for as long as it lives the host counts that.
-type countedMachines struct {
-	*worker
-	boot bootRunner
-}
-
-func (c countedMachines) Boot(ctx context.Context, terms runner.Terms, sink event.Sink) (actions.Machine, error) {
-	m, err := c.boot(ctx, terms, sink)
-	if err != nil {
-		return nil, err
-	}
-	c.take(0, 0, 0, -terms.Rights.Disk)
-	return countedMachine{m, sync.OnceFunc(func() { c.take(0, 0, 0, terms.Rights.Disk) })}, nil
-}
-
-type countedMachine struct {
-	actions.Machine
-	destroyed func()
-}
-
-func (m countedMachine) Destroy() error {
-	defer m.destroyed()
-	return m.Machine.Destroy()
 }

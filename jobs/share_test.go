@@ -12,6 +12,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/actions"
 	"github.com/firebreak-ci/firebreak/internal/actions/runner"
+	"github.com/firebreak-ci/firebreak/internal/credential"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
@@ -156,14 +157,14 @@ func (bootedMachine) Destroy() error { return nil }
 func TestARunnersDiskIsCountedOnce(t *testing.T) {
 	h := newTable(t, 2)
 	h.native()
-	release := h.grants(sized(1), false)
+	vms := fakeVMs(func(runner.Terms, credential.Set, event.Sink) (actions.Machine, error) { return bootedMachine{}, nil })
+	slot, _ := newPoolHost(t.Context(), h.sharedRoom, vms).Reserve(sized(1), false)
 	must.Equal(t, "before the boot", h.taken.disk, 11*units.GiB)
-	boots := countedMachines{h.worker, func(context.Context, runner.Terms, event.Sink) (actions.Machine, error) { return bootedMachine{}, nil }}
-	m := must.Get(boots.Boot(t.Context(), runner.Terms{Rights: sized(1)}, nil))
+	m := must.Get(slot.Boot(t.Context(), runner.Terms{Rights: sized(1)}, nil, nil))
 	must.Equal(t, "while the host counts it", h.taken.disk, units.GiB)
 	must.Do(t, m.Destroy())
 	must.Do(t, m.Destroy())
-	release()
+	slot.Release()
 	must.Equal(t, "at the end", h.taken, room{})
 }
 

@@ -95,7 +95,7 @@ func (p *Pools) learn(job github.WorkflowJob, asked time.Time) {
 			takers = append(takers, pool)
 		}
 	}
-	if len(takers) > 0 && p.o.Config.Repositories.Match(job.Repository.FullName) {
+	if len(takers) > 0 && p.o.Served(job.Repository.FullName) {
 		p.demand.note(job, takers, asked)
 		p.changed.ring()
 	}

@@ -24,9 +24,9 @@ func (l *life) shutDown(ctx context.Context) {
 	}
 }
 
-func (l *life) destroy() event.Teardown {
+func (l *life) destroy() (_ event.Teardown, lost bool) {
 	if l.machine == nil {
-		return event.Teardown{Confirmed: true}
+		return event.Teardown{Confirmed: true}, false
 	}
 	err := l.machine.Destroy()
 	if err != nil {
@@ -34,9 +34,9 @@ func (l *life) destroy() event.Teardown {
 	}
 	if err != nil {
 		l.log.WithError(err).Error("the runner's VM was not wholly removed")
-		return event.Teardown{Error: err.Error()}
+		return event.Teardown{Error: err.Error()}, errors.Is(err, ErrLost)
 	}
-	return event.Teardown{Confirmed: true}
+	return event.Teardown{Confirmed: true}, false
 }
 
 // settle removes the registration and frees the runner's place. A failure is noted first, so that no successor starts before the back-off.
@@ -57,6 +57,10 @@ func (l *life) settle(ctx context.Context) {
 	}
 	if l.id != 0 && !l.deregistered && errors.Is(l.deregister(ctx), github.ErrBusy) {
 		l.used = true
+	}
+
+	if l.end != nil && l.end.Exit == runner.Lost {
+		l.failure = nil // which says nothing of the pool's other workers
 	}
 
 	var condemned bool

@@ -35,13 +35,13 @@ type host struct {
 	records []*record
 	boots   []time.Time
 
-	room, reserved int
-	wanted         bool
-	version        string
-	outdated       []string
-	refusal        error
-	admit          func(Job) error
-	boot           func(context.Context) error
+	room, reserved  int
+	wanted, leaving bool
+	version         string
+	outdated        []string
+	refusal         error
+	admit           func(Job) error
+	boot            func(context.Context) error
 	// guest is what a VM does once it has its configuration, and destroying hears of its end first.
 	guest, destroying func(*vm)
 	nameError         error
@@ -49,6 +49,7 @@ type host struct {
 
 	mark     string
 	scopes   []string
+	others   []event.Actions
 	statuses []store.PoolStatus
 	writes   int
 }
@@ -82,7 +83,7 @@ func (h *host) Write(p []byte) (int, error) {
 func (h *host) prepare(gh GitHub, s Store) {
 	log := logrus.New()
 	log.SetOutput(h)
-	h.pools = New(Options{Config: &h.config, GitHub: gh, Store: s, Policy: h, Room: h, Machines: h, Records: h, Log: logrus.NewEntry(log)})
+	h.pools = New(Options{Config: &h.config, Served: func(name string) bool { return h.config.Repositories.Match(name) }, GitHub: gh, Store: s, Policy: h, Room: h, Records: h, Log: logrus.NewEntry(log)})
 }
 
 func (h *host) run() {
@@ -122,14 +123,33 @@ func (h *host) Admit(_ Target, _ runner.Terms, job Job) error {
 
 func (h *host) Outdated(version string) { h.with(func() { h.outdated = append(h.outdated, version) }) }
 
-func (h *host) Reserve(jobfile.Rights, bool) (func(), string) {
+func (h *host) Reserve(t runner.Terms, _ bool) (Place, string) {
 	h.Lock()
 	defer h.Unlock()
 	if h.reserved >= h.room {
 		return nil, "memory is short"
 	}
 	h.reserved++
-	return func() { h.with(func() { h.reserved-- }) }, ""
+	return place{h, t}, ""
+}
+
+type place struct {
+	*host
+	terms runner.Terms
+}
+
+func (p place) Worker() string      { return "" }
+func (p place) Terms() runner.Terms { return p.terms }
+func (p place) Release()            { p.with(func() { p.reserved-- }) }
+
+func (p place) Leaving() (leaving bool) {
+	p.with(func() { leaving = p.leaving })
+	return leaving
+}
+
+func (h *host) BusyRunners(context.Context) (busy []event.Actions, _ error) {
+	h.with(func() { busy = h.others })
+	return busy, nil
 }
 
 func (h *host) Wanted() (wanted bool) {
@@ -172,7 +192,7 @@ type record struct {
 	ending *Ending
 }
 
-func (h *host) Begin(Target, runner.Terms) Record {
+func (h *host) Begin(Target, runner.Terms, string) Record {
 	r := &record{host: h, stops: make(chan event.Outcome, 1)}
 	h.with(func() { h.records = append(h.records, r) })
 	return r
@@ -232,7 +252,8 @@ type vm struct {
 	ended               bool
 }
 
-func (h *host) Boot(ctx context.Context, terms runner.Terms, sink event.Sink) (Machine, error) {
+func (p place) Boot(ctx context.Context, sink event.Sink) (Machine, error) {
+	h, terms := p.host, p.terms
 	v := &vm{terms: terms, signals: make(chan runner.Signal, 3), admitted: make(chan struct{}), destroyed: make(chan struct{})}
 	errors.As(sink(event.Event{}), &v.record)
 	var boot func(context.Context) error

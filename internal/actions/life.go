@@ -41,6 +41,7 @@ const (
 type life struct {
 	*Pools
 	pool           *pool
+	place          Place
 	name           string
 	target         Target
 	terms          runner.Terms
@@ -86,16 +87,23 @@ type life struct {
 	obstacle error
 }
 
-func (p *Pools) newLife(pool *pool) *life {
+func (p *Pools) newLife(pool *pool, place Place) *life {
 	// GitHub allows a name 64 characters, which the longest of a pool leaves ten of.
 	name := p.prefix + pool.Name + "-" + strings.ToLower(rand.Text()[:10])
 	l := &life{
-		Pools: p, pool: pool, name: name, target: *pool.target, terms: *pool.terms, edition: pool.edition, epoch: pool.epoch,
+		Pools: p, pool: pool, place: place, name: name, target: *pool.target, terms: *pool.terms, edition: pool.edition, epoch: pool.epoch,
 		log: pool.log.WithField("runner", name), news: newBell(), since: time.Now(), claims: map[int64]github.WorkflowJob{},
 	}
+	if worker := place.Worker(); worker != "" {
+		l.log = l.log.WithField("worker", worker)
+	}
 	p.lives[name] = l
+	p.unclosed++
 	return l
 }
+
+// leaving reports whether the runner is to take no job.
+func (l *life) leaving() bool { return l.draining.Err() != nil || l.place.Leaving() }
 
 // enter and retire need the lock.
 func (l *life) enter(next phase) {
@@ -118,22 +126,24 @@ func (l *life) locked(change func()) {
 	change()
 }
 
-func (l *life) live(ctx context.Context, release func()) {
-	l.record = l.o.Records.Begin(l.target, l.terms)
+func (l *life) live(ctx context.Context) {
+	l.record = l.o.Records.Begin(l.target, l.place.Terms(), l.place.Worker())
 	if l.begin(ctx) {
 		l.watch(ctx)
 	}
 	l.locked(func() { l.enter(ending) })
-	teardown := l.destroy()
-	release()
+	teardown, lost := l.destroy()
+	l.place.Release()
 	l.settle(ctx)
 	if l.used && l.job.ID == 0 {
 		l.nameAfterwards(ctx)
 	}
 	l.locked(func() { delete(l.lives, l.name) })
-	if err := l.record.Close(ctx, Ending{Runner: l.registration(), Used: l.used, Outcome: l.outcome, Teardown: teardown}); err != nil {
+	if err := l.record.Close(ctx, Ending{Runner: l.registration(), Used: l.used, Outcome: l.outcome, Teardown: teardown, Lost: lost}); err != nil {
 		l.log.WithError(err).Error("the runner's record cannot be closed")
 	}
+	l.locked(func() { l.unclosed-- })
+	l.changed.ring()
 }
 
 func (l *life) registration() github.Runner { return github.Runner{ID: l.id, Name: l.name} }
@@ -142,7 +152,7 @@ func (l *life) registration() github.Runner { return github.Runner{ID: l.id, Nam
 func (l *life) begin(ctx context.Context) (started bool) {
 	boot, cancel := context.WithTimeout(ctx, l.pool.StartTimeout)
 	defer cancel()
-	machine, err := l.o.Machines.Boot(boot, l.terms, l.record.Add)
+	machine, err := l.place.Boot(boot, l.record.Add)
 	if err != nil {
 		if l.failure = fmt.Errorf("a VM did not boot: %w", err); errors.Is(boot.Err(), context.DeadlineExceeded) {
 			l.failure = fmt.Errorf("a VM did not boot within start_timeout, %s: %w", units.Duration(l.pool.StartTimeout), err)
@@ -152,7 +162,7 @@ func (l *life) begin(ctx context.Context) (started bool) {
 	l.machine = machine
 	var wanted bool
 	l.locked(func() { wanted, l.since = l.pool.offers(l.edition), time.Now() })
-	if !wanted || ctx.Err() != nil {
+	if !wanted || l.leaving() || ctx.Err() != nil {
 		l.deregistered = true
 		return false
 	}

@@ -165,7 +165,7 @@ func (q *poller) due() []github.Repository {
 	}
 	turns := map[int64]int{}
 	for id, r := range all {
-		if q.o.Config.Repositories.Match(r.FullName) && slices.ContainsFunc(q.pools, func(pool *pool) bool { return pool.scope == q.scope && pool.isFor(r) }) {
+		if q.o.Served(r.FullName) && slices.ContainsFunc(q.pools, func(pool *pool) bool { return pool.scope == q.scope && pool.isFor(r) }) {
 			turns[id] = q.turns[id]
 		}
 	}

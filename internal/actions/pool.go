@@ -56,6 +56,8 @@ type pool struct {
 
 	queued int
 	lacks  string
+	// inherited counts the busy runners that another controller started.
+	inherited int
 }
 
 // isFor reports whether the pool's scope and group include a repository, as far as is known.

@@ -11,6 +11,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/github"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
@@ -37,18 +38,20 @@ type Store interface {
 	SetPools(context.Context, []store.PoolStatus) error
 	ClaimRunnerScopes(ctx context.Context, scopes []string) (mark string, claimed []string, err error)
 	ReleaseRunnerScope(ctx context.Context, scope string) error
+	BusyRunners(context.Context) ([]event.Actions, error)
 }
 
 // Options are all required.
 type Options struct {
-	Config   *config.Config
-	GitHub   GitHub
-	Store    Store
-	Policy   Policy
-	Room     Room
-	Machines Machines
-	Records  Records
-	Log      *logrus.Entry
+	Config *config.Config
+	// Served reports whether a repository is among those that are served at present.
+	Served  func(fullName string) bool
+	GitHub  GitHub
+	Store   Store
+	Policy  Policy
+	Room    Room
+	Records Records
+	Log     *logrus.Entry
 }
 
 // Pools keeps the runners of every pool. Each runner, pool and scope has goroutines of its own, so a slow call holds up no other.
@@ -60,17 +63,24 @@ type Pools struct {
 	prefix  string
 	changed bell
 	tasks   sync.WaitGroup
+	// draining ends when no more runners are to start, and deposed when another controller may have taken over.
+	draining, deposed context.Context //nolint:containedctx // they are signals, and belong to no call
+	drain, depose     context.CancelFunc
 
 	// mu guards all that changes, in pools, scopes and lives too. It is never held across a call to one of Options.
 	mu     sync.Mutex
 	demand demand
 	// lives has the runners by name, from before they are registered until their records are about to be closed.
 	lives map[string]*life
+	// unclosed counts the runners until their records are closed.
+	unclosed int
 }
 
 // New does no I/O.
 func New(o Options) *Pools {
 	p := &Pools{o: o, scopes: map[string]*scope{}, changed: newBell(), demand: newDemand(), lives: map[string]*life{}}
+	p.deposed, p.depose = context.WithCancel(context.Background())
+	p.draining, p.drain = context.WithCancel(p.deposed)
 	for _, c := range o.Config.Actions.Pools {
 		if p.scopes[c.Scope()] == nil {
 			p.scopes[c.Scope()] = newScope(c.Scope())
@@ -87,37 +97,83 @@ func (p *Pools) Notice(job github.WorkflowJob) {
 	p.learn(job, delivered)
 }
 
-// Run returns when ctx has ended and every runner is gone.
+// Recheck has every pool ask for its terms again, as a worker has come.
+func (p *Pools) Recheck() {
+	for _, pool := range p.pools {
+		pool.recheck.ring()
+	}
+}
+
+// Drain starts no more runners, retires those that are idle, and has Run return when the others have finished.
+func (p *Pools) Drain() {
+	p.drain()
+	p.changed.ring()
+}
+
+// StepDown drains, and leaves the registrations and the status to another controller, whose runners have the same mark.
+func (p *Pools) StepDown() {
+	p.depose()
+	p.changed.ring()
+}
+
+func (p *Pools) drained() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.draining.Err() != nil && p.unclosed == 0
+}
+
+// until returns a context that ends with either.
+func until(ctx, other context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(other, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
+// Run returns when every runner is gone, once ctx has ended or a drain has begun.
 func (p *Pools) Run(ctx context.Context) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	claimed, ok := p.claimScopes(ctx)
 	if !ok {
 		return
 	}
+	leading, cancel := until(ctx, p.deposed)
+	defer cancel()
 	for _, name := range claimed {
 		if p.scopes[name] == nil {
-			p.tasks.Go(func() { p.leave(ctx, name) })
+			p.tasks.Go(func() { p.leave(leading, name) })
 		}
 	}
 	for _, s := range p.scopes {
 		p.tasks.Go(func() { p.keepPolling(ctx, s) })
-		p.tasks.Go(func() { p.keepSweeping(ctx, s) })
+		p.tasks.Go(func() { p.keepSweeping(leading, s) })
 	}
 	for _, pool := range p.pools {
 		p.tasks.Go(func() { p.keepTerms(ctx, pool) })
 	}
+	pause := scheduleEvery
+	if len(p.pools) == 0 {
+		pause = time.Hour
+	} else if p.o.Config.Fleet() {
+		p.countInherited(leading)
+		p.tasks.Go(func() { p.keepCountingInherited(leading) })
+	}
 	reports := reporter{Pools: p, due: newBell()}
-	p.tasks.Go(func() { reports.run(ctx) })
-	for ctx.Err() == nil {
+	p.tasks.Go(func() { reports.run(leading) })
+	for ctx.Err() == nil && !p.drained() {
 		p.schedule(ctx)
 		reports.due.ring()
-		if len(p.pools) == 0 {
-			<-ctx.Done()
-		}
-		p.changed.wait(ctx, scheduleEvery)
+		p.changed.wait(ctx, pause)
 	}
-	p.tasks.Wait()
+	stop()
+	if p.tasks.Wait(); p.deposed.Err() != nil {
+		return
+	}
 
-	ctx, cancel := lasting(ctx)
+	ctx, cancel = lasting(ctx)
 	defer cancel()
 	for _, s := range p.scopes {
 		p.tasks.Go(func() { p.sweepLast(ctx, s) })
@@ -130,6 +186,8 @@ func (p *Pools) Run(ctx context.Context) {
 
 // claimScopes comes before any registration, so that a later daemon knows where to look for what this one leaves.
 func (p *Pools) claimScopes(ctx context.Context) (claimed []string, ok bool) {
+	ctx, cancel := until(ctx, p.draining)
+	defer cancel()
 	for failures := 0; ctx.Err() == nil; failures++ {
 		mark, claimed, err := p.o.Store.ClaimRunnerScopes(ctx, slices.Collect(maps.Keys(p.scopes)))
 		if err == nil {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/actions/runner"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 // A tally is one pool's part in one pass of the scheduler.
 type tally struct {
 	edition int
-	rights  jobfile.Rights
+	terms   runner.Terms
 	// free counts the runners, starting or idle, that no job is counted for.
 	free int
 	// taken counts those that have just got a job, which may be one that is still thought to be queued.
@@ -49,10 +49,10 @@ func (p *Pools) schedule(ctx context.Context) {
 			short = short || slices.ContainsFunc(takers, func(pool *pool) bool { return tallies[pool].lacks != "" })
 		}
 	}
-	short = short || len(p.pools) > 0 && p.o.Room.Wanted()
+	crowded := short || len(p.pools) > 0 && p.o.Room.Wanted()
 	for _, pool := range p.pools {
 		// An unhealthy pool probes even without jobs, as those have passed to other pools.
-		for t := tallies[pool]; !short && (t.free < pool.MinIdle || t.probing) && p.start(ctx, pool, t, true); {
+		for t := tallies[pool]; !crowded && (t.free < pool.MinIdle || t.probing) && p.start(ctx, pool, t, true); {
 			t.free++
 		}
 	}
@@ -62,16 +62,14 @@ func (p *Pools) schedule(ctx context.Context) {
 	for pool, t := range tallies {
 		pool.queued, pool.lacks = t.queued, t.lacks
 	}
-	if short {
-		p.giveWay(tallies)
-	}
+	p.giveWay(tallies, short)
 }
 
 func (p *Pools) tallies() map[*pool]*tally {
 	tallies := map[*pool]*tally{}
 	probes := map[*pool]bool{}
 	for _, pool := range p.pools {
-		tallies[pool] = &tally{edition: pool.edition, places: pool.Max}
+		tallies[pool] = &tally{edition: pool.edition, places: pool.Max - pool.inherited}
 	}
 	for _, l := range p.lives {
 		if l.phase == gone {
@@ -95,7 +93,7 @@ func (p *Pools) tallies() map[*pool]*tally {
 			t.places = 0
 			continue
 		}
-		t.rights, t.healthy = pool.terms.Rights, pool.failure == ""
+		t.terms, t.healthy = *pool.terms, pool.failure == ""
 		if t.probing = !t.healthy && !probes[pool] && !time.Now().Before(pool.retryAt); t.probing {
 			t.places = min(t.places, 1)
 		} else if !t.healthy {
@@ -132,11 +130,11 @@ func (p *Pools) serve(ctx context.Context, takers []*pool, tallies map[*pool]*ta
 }
 
 func (p *Pools) start(ctx context.Context, pool *pool, t *tally, spare bool) bool {
-	if t.places <= 0 || t.lacks != "" || ctx.Err() != nil {
+	if t.places <= 0 || t.lacks != "" || ctx.Err() != nil || p.draining.Err() != nil {
 		return false
 	}
-	release, lacks := p.o.Room.Reserve(t.rights, spare)
-	if release == nil {
+	place, lacks := p.o.Room.Reserve(t.terms, spare)
+	if place == nil {
 		t.lacks = sentence(lacks)
 		return false
 	}
@@ -144,13 +142,13 @@ func (p *Pools) start(ctx context.Context, pool *pool, t *tally, spare bool) boo
 	if !pool.offers(t.edition) || t.healthy && pool.failure != "" {
 		p.mu.Unlock()
 		t.places = 0
-		release()
+		place.Release()
 		return false
 	}
-	l := p.newLife(pool)
+	l := p.newLife(pool, place)
 	p.mu.Unlock()
 	t.places--
-	p.tasks.Go(func() { l.live(ctx, release) })
+	p.tasks.Go(func() { l.live(ctx) })
 	return true
 }
 
@@ -171,6 +169,8 @@ func (p *Pools) retireUnwanted() {
 		switch age := time.Since(l.listened); {
 		case !l.pool.offers(l.edition):
 			l.retire("the pool's terms have changed")
+		case l.leaving():
+			l.retire("its worker or the controller is draining")
 		case kept[l.pool] >= l.pool.MinIdle && age >= l.pool.IdleTimeout:
 			l.retire("it got no job within idle_timeout")
 		case age >= max(idleLife, l.pool.IdleTimeout):
@@ -181,8 +181,8 @@ func (p *Pools) retireUnwanted() {
 	}
 }
 
-// giveWay retires a spare runner. It takes one at a time, since that may be enough.
-func (p *Pools) giveWay(tallies map[*pool]*tally) {
+// giveWay retires a spare runner for a native job on its host, or for a pool that is short of room. It takes one at a time, since that may be enough.
+func (p *Pools) giveWay(tallies map[*pool]*tally, short bool) {
 	const why = "its room is wanted"
 	for _, l := range p.lives {
 		if l.retiring == why && l.phase != gone && l.refusals == 0 {
@@ -190,7 +190,7 @@ func (p *Pools) giveWay(tallies map[*pool]*tally) {
 		}
 	}
 	for _, l := range p.idlers() {
-		if tallies[l.pool].free > 0 {
+		if tallies[l.pool].free > 0 && (short || l.place.Wanted()) {
 			l.retire(why)
 			return
 		}

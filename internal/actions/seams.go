@@ -6,12 +6,12 @@ package actions
 
 import (
 	"context"
+	"errors"
 
 	"github.com/firebreak-ci/firebreak/internal/actions/runner"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/github"
-	"github.com/firebreak-ci/firebreak/internal/jobfile"
 )
 
 // Target is a pool with what GitHub says of its scope and group at present.
@@ -31,20 +31,32 @@ type Policy interface {
 	Outdated(version string)
 }
 
-// Room shares the host between pools and native jobs.
+// Room shares the workers' hosts between pools and native jobs.
 type Room interface {
-	// Reserve returns at once. Without room, release is nil and lacks says in a sentence what is short.
+	// Reserve does not wait for room. Without any, it returns nil, and lacks says in a sentence what is short.
 	// spare marks a runner that no queued job is waiting for, which goes after all else.
-	Reserve(r jobfile.Rights, spare bool) (release func(), lacks string)
-	// Wanted reports whether a native job is waiting for room.
+	Reserve(t runner.Terms, spare bool) (_ Place, lacks string)
+	// Wanted reports whether native jobs are waiting for room on every host.
 	Wanted() bool
 }
 
-// Machines boots VMs.
-type Machines interface {
+// Place is one runner's room on one host. Only Boot and Release can wait.
+type Place interface {
+	// Worker is empty for the one in this process.
+	Worker() string
+	// Terms are the pool's, with the program and the registries that this host has.
+	Terms() runner.Terms
 	// Boot returns a VM that has the program, and neither a network nor a configuration. After an error nothing is left.
-	Boot(context.Context, runner.Terms, event.Sink) (Machine, error)
+	Boot(context.Context, event.Sink) (Machine, error)
+	// Wanted reports whether a native job is waiting for room on this host.
+	Wanted() bool
+	// Leaving reports whether the host takes no more jobs.
+	Leaving() bool
+	Release()
 }
+
+// ErrLost is what Destroy returns for a VM whose worker went before it had sent the last event.
+var ErrLost = errors.New("the runner's worker was lost")
 
 // Machine is one runner's VM. It lives until Destroy, whatever becomes of the contexts that it was given.
 type Machine interface {
@@ -67,7 +79,7 @@ type Job struct {
 // Records keeps what runners' VMs did.
 type Records interface {
 	// Begin is called before a boot, and does no I/O.
-	Begin(Target, runner.Terms) Record
+	Begin(_ Target, _ runner.Terms, worker string) Record
 }
 
 // Record is one runner's. It holds events in memory, up to a bound, until it knows the job.
@@ -91,4 +103,6 @@ type Ending struct {
 	// Outcome is set where the host ended the job, or saw its VM die. Otherwise GitHub's conclusion counts.
 	Outcome  *event.Outcome
 	Teardown event.Teardown
+	// Lost says that some of the VM's events may never have come.
+	Lost bool
 }

@@ -86,7 +86,7 @@ func (p *Pools) statuses(stopped bool) (all []store.PoolStatus) {
 				counts[l.phase]++
 			}
 		}
-		s.Starting, s.Idle, s.Busy = counts[starting], counts[idle], counts[busy]+counts[running]
+		s.Starting, s.Idle, s.Busy = counts[starting], counts[idle], counts[busy]+counts[running]+pool.inherited
 		all = append(all, s)
 	}
 	return all

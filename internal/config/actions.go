@@ -58,6 +58,9 @@ type Pool struct {
 	// Rights are whole: jobs.defaults has filled them in. No ceiling applies, as they are the operator's own.
 	Rights       jobfile.Rights
 	MinIdle, Max int
+	// Arch and WorkerLabels say which workers may have its runners. Without them any may.
+	Arch         string
+	WorkerLabels []string
 	// StartTimeout is how long a runner has from its boot until it listens, and IdleTimeout how long one beyond MinIdle waits for a job.
 	StartTimeout, IdleTimeout time.Duration
 	Credentials               []string

@@ -88,11 +88,21 @@ func (d *daemon) serveControl(ctx context.Context, group *errgroup.Group) error 
 	})
 	go listener.keepCertifying(ctx, logger)
 	logger.WithField("address", listener.Addr().String()).Info("listening")
+	pools := func() error {
+		service.RunPools(ctx, ctx)
+		return nil
+	}
 	if d.host == nil {
 		logger.Info("ready")
+		group.Go(pools)
 	} else {
 		// Deliveries are taken meanwhile: GitHub would not send them again.
-		group.Go(func() error { return d.work(ctx, func() { service.Work(ctx, d.host) }) })
+		group.Go(func() error {
+			return d.work(ctx, func() {
+				group.Go(pools)
+				service.Work(ctx, d.host)
+			})
+		})
 	}
 	return group.Wait()
 }

@@ -8,6 +8,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/firebreak-ci/firebreak/internal/event"
 )
 
 // native leaves out the jobs of GitHub Actions. They are rows for the sake of their records: GitHub plans, queues and reports them.
@@ -38,6 +40,15 @@ func (s *Store) AddActionsJob(ctx context.Context, j Job) (job Job, err error) {
 func (s *Store) SetFinished(ctx context.Context, l Lease, at time.Time) error {
 	_, err := s.db.ExecContext(ctx, `UPDATE jobs SET finished_at = ? WHERE`+leaseHeld, at.UnixMilli(), l.Job, l.Attempt)
 	return err
+}
+
+// BusyRunners describes the Actions jobs that have a VM.
+func (s *Store) BusyRunners(ctx context.Context) (busy []event.Actions, _ error) {
+	jobs, err := query(ctx, s.reader, scanJob, `SELECT `+jobColumns+` FROM jobs WHERE state = 'running' AND finished_at IS NULL AND NOT`+native)
+	for _, j := range jobs {
+		busy = append(busy, *j.Plan.Actions)
+	}
+	return busy, err
 }
 
 // Observed returns the completed jobs that a pool took while it was observing, newest first.

@@ -57,6 +57,8 @@ const (
 	Failed Exit = "failed"
 	// Stopped is an end that the host saw or brought about: the VM died, a denial or a limit ended it, or its events could not be recorded.
 	Stopped Exit = "stopped"
+	// Lost is a runner whose worker has gone silent. It is control's word, and never a VM's.
+	Lost Exit = "lost"
 )
 
 // End is how a runner ended.
@@ -64,6 +66,6 @@ type End struct {
 	Exit Exit
 	// Message says why, for the operator, in bounded and inert text. It can quote the guest.
 	Message string
-	// Outcome is set for Stopped. It is the job's, whatever GitHub concludes.
+	// Outcome is set for Stopped and Lost. It is the job's, whatever GitHub concludes.
 	Outcome *event.Outcome
 }

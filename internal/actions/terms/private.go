@@ -12,10 +12,11 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/text"
 )
 
-// private names what a pool has that is not the public's. GitHub's own hosts do not count, wherever they are: every runner needs them.
-// Nor does observing, under which no pin or grant applies. t does not have that rule yet.
-func private(operator config.Egress, t runner.Terms) (has []string) {
-	rules := slices.DeleteFunc(slices.Concat(t.Rights.Egress, t.Rights.Requests.Hosts(), preset.Hosts(t.Registries)), t.Service.Covers)
+// Private names what a pool has that is not the public's. GitHub's own hosts do not count, wherever they are: every runner needs them.
+// Nor does observing, under which no pin or grant applies.
+func Private(operator config.Egress, t runner.Terms) (has []string) {
+	own := slices.DeleteFunc(slices.Clone(t.Rights.Egress), func(r policy.Rule) bool { return slices.Contains(t.Rights.Trial, r) })
+	rules := slices.DeleteFunc(slices.Concat(own, t.Rights.Requests.Hosts(), preset.Hosts(t.Registries)), t.Service.Covers)
 	for host := range operator.Resolve {
 		if rules.Lookup(host).Allowed() {
 			has = append(has, "the pinned host "+host.String())
@@ -36,6 +37,14 @@ func private(operator config.Egress, t runner.Terms) (has []string) {
 	}
 	slices.Sort(has)
 	return slices.Compact(has)
+}
+
+// Unaccounted returns an error if a host has found anything private that some terms do not name.
+func Unaccounted(found []string, t runner.Terms) error {
+	if more := slices.DeleteFunc(slices.Clone(found), func(phrase string) bool { return slices.Contains(t.Private, phrase) }); len(more) > 0 {
+		return fmt.Errorf("on this host the pool has %s, which has not been judged yet; a later runner gets that, unless public repositories can reach the pool", listed(more))
+	}
+	return nil
 }
 
 func closedToPublic(pool actions.Target, t runner.Terms) bool {

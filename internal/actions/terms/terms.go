@@ -12,48 +12,50 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/firebreak-ci/firebreak/images"
 	"github.com/firebreak-ci/firebreak/internal/actions"
 	"github.com/firebreak-ci/firebreak/internal/actions/program"
 	"github.com/firebreak-ci/firebreak/internal/actions/runner"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/egress"
-	"github.com/firebreak-ci/firebreak/internal/github"
-	"github.com/firebreak-ci/firebreak/internal/jobfile"
-	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/internal/policy"
+	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/text"
 )
 
 // observeGrace spares a job that a runner takes just as it is being replaced.
 const observeGrace = 2 * time.Minute
 
-// Programs is a program.Keeper.
-type Programs interface {
-	Current(context.Context, github.Scope) (program.Program, error)
-	Outdated(version string)
+// Offer is what hosts that are ready for a pool add to its terms.
+type Offer struct {
+	// Registries are where the pool's presets lead there.
+	Registries []preset.Registry
+	// Private is what Private makes of the pool under their own egress settings.
+	Private []string
+	Program program.Program
 }
 
-// Host is a machine.Host.
-type Host interface {
-	Prepare(ctx context.Context, image string) (_ images.Image, initramfs string, _ error)
-	OperatorAccess(ctx context.Context, r jobfile.Rights, credentials []string) (machine.Access, error)
+// Hosts are the workers' hosts.
+type Hosts interface {
+	// Prepare has them get the image and the program. It fails if none is ready.
+	Prepare(context.Context, actions.Target, runner.Terms) (Offer, error)
+	Outdated(version string)
 }
 
 // Policy is the daemon's actions.Policy.
 type Policy struct {
-	config   *config.Config
-	service  service
-	programs Programs
-	host     Host
-	log      *logrus.Entry
+	// config returns the one that is in force.
+	config  func() *config.Config
+	service service
+	hosts   Hosts
+	log     *logrus.Entry
 	// observing has the names of the pools whose last terms were so.
 	observing sync.Map
 }
 
 // New does no I/O.
-func New(c *config.Config, app Meta, programs Programs, host Host, log *logrus.Entry) *Policy {
-	return &Policy{config: c, service: service{meta: app, fixed: slices.Concat(ownHosts(c.GitHub), c.Actions.Hosts), log: log}, programs: programs, host: host, log: log}
+func New(current func() *config.Config, app Meta, hosts Hosts, log *logrus.Entry) *Policy {
+	c := current()
+	return &Policy{config: current, service: service{meta: app, fixed: slices.Concat(ownHosts(c.GitHub), c.Actions.Hosts), log: log}, hosts: hosts, log: log}
 }
 
 // Terms has the image built or pulled too, so that no runner's time to start is spent on that.
@@ -63,27 +65,28 @@ func (p *Policy) Terms(ctx context.Context, pool actions.Target) (t runner.Terms
 	if t.Service, err = p.service.hosts(ctx, pool.Scope); err != nil {
 		return t, err
 	}
-	if _, _, err := p.host.Prepare(ctx, pool.Rights.Image); err != nil {
-		return t, err
-	}
-	access, err := p.host.OperatorAccess(ctx, pool.Rights, pool.Credentials)
+	c := p.config()
+	secrets, err := c.Credentials.Load(pool.Credentials)
 	if err == nil {
-		err = egress.Hold{Service: t.Service}.Check(access.Credentials)
+		err = egress.Hold{Service: t.Service}.Check(secrets)
 	}
 	if err != nil {
 		return t, err
 	}
-	t.Registries = access.Registries
-	t.Private = private(p.config.Egress, t)
 	if t.Observing && !t.Rights.Egress.Covers(policy.Everything) {
 		t.Rights.Trial = policy.Policy{policy.Everything}
 		t.Rights.Egress = slices.Concat(t.Rights.Egress, t.Rights.Trial)
 	}
+	offer, err := p.hosts.Prepare(ctx, pool, t)
+	if err != nil {
+		return t, err
+	}
+	t.Registries, t.Program = offer.Registries, offer.Program
+	t.Private = slices.Compact(slices.Sorted(slices.Values(slices.Concat(Private(c.Egress, t), offer.Private))))
 	if way := publicWayIn(pool); way != "" && closedToPublic(pool, t) {
 		return t, fmt.Errorf("it has %s, and any fork's pull request could name its labels: %s; or take those out of the pool, or set allow_public: true", listed(t.Private), way)
 	}
-	t.Program, err = p.programs.Current(ctx, pool.Scope)
-	return t, err
+	return t, nil
 }
 
 // Admit asks again what Terms did, as a repository can be made public, or put in the group, while a runner waits.
@@ -92,7 +95,7 @@ func (p *Policy) Admit(pool actions.Target, t runner.Terms, job actions.Job) err
 	switch {
 	case !pool.Covers(name):
 		return fmt.Errorf("GitHub gave the runner a job of %s, which is outside %s", text.Line(name), pool.Pool.Scope())
-	case !p.config.Repositories.Match(name):
+	case !p.config().Repositories.Match(name):
 		return fmt.Errorf(`%s is not among the repositories that are served; add it to "repositories", or take it out of the pool's runner group`, text.Line(name))
 	case job.Run.Public && closedToPublic(pool, t):
 		return errors.New("the repository is public, and the pool has credentials or private hosts; use another pool, or set allow_public: true on this one")
@@ -103,7 +106,7 @@ func (p *Policy) Admit(pool actions.Target, t runner.Terms, job actions.Job) err
 }
 
 // Outdated has a newer release looked for.
-func (p *Policy) Outdated(version string) { p.programs.Outdated(version) }
+func (p *Policy) Outdated(version string) { p.hosts.Outdated(version) }
 
 func (p *Policy) noteObserving(pool config.Pool, now bool) {
 	was, _ := p.observing.Swap(pool.Name, now)

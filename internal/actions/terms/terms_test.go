@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -13,14 +12,11 @@ import (
 	"github.com/sirupsen/logrus"
 	logtest "github.com/sirupsen/logrus/hooks/test"
 
-	"github.com/firebreak-ci/firebreak/images"
 	"github.com/firebreak-ci/firebreak/internal/actions"
 	"github.com/firebreak-ci/firebreak/internal/actions/program"
 	"github.com/firebreak-ci/firebreak/internal/actions/runner"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/github"
-	"github.com/firebreak-ci/firebreak/internal/jobfile"
-	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 )
@@ -40,24 +36,14 @@ func (r *rig) ActionsDomains(context.Context, github.Scope) (github.Domains, err
 	return r.domains, r.metaErr
 }
 
+// stored is a host with its own configuration.
 type stored struct{ config *config.Config }
 
-func (stored) Current(context.Context, github.Scope) (program.Program, error) {
-	return program.Program{Version: "2.400.0"}, nil
-}
 func (stored) Outdated(string) {}
-func (stored) Prepare(context.Context, string) (images.Image, string, error) {
-	return images.Image{}, "", nil
-}
 
-func (s stored) OperatorAccess(_ context.Context, r jobfile.Rights, credentials []string) (a machine.Access, err error) {
-	for _, c := range s.config.Credentials {
-		if slices.Contains(credentials, c.Name) {
-			a.Credentials = append(a.Credentials, must.Get(c.Bind("a secret for tests")))
-		}
-	}
-	a.Registries, err = preset.Expand(r.Presets, s.config.Registries)
-	return a, err
+func (s stored) Prepare(_ context.Context, _ actions.Target, t runner.Terms) (_ Offer, err error) {
+	t.Registries, err = preset.Expand(t.Rights.Presets, s.config.Registries)
+	return Offer{Registries: t.Registries, Private: Private(s.config.Egress, t), Program: program.Program{Version: "2.400.0"}}, err
 }
 
 const operator = `
@@ -71,18 +57,20 @@ egress:
 `
 
 // newRig takes more keys for the pool, and lines to go under the operator's "egress".
-func newRig(pool, egress string) *rig {
-	c := must.Get(config.Parse("firebreak.yml", "/", fmt.Appendf(nil, "%s  %s\nactions: {hosts: [more.example.test], pools: [{org: acme, labels: [a], max: 1, %s}]}", operator, egress, pool)))
+func newRig(t *testing.T, pool, egress string) *rig {
+	dir := t.TempDir()
+	must.Write(t, dir+"/s", "a secret for tests")
+	c := must.Get(config.Parse("firebreak.yml", dir, fmt.Appendf(nil, "%s  %s\nactions: {hosts: [more.example.test], pools: [{org: acme, labels: [a], max: 1, %s}]}", operator, egress, pool)))
 	logger, logged := logtest.NewNullLogger()
 	r := &rig{logged: logged, pool: actions.Target{Pool: c.Actions.Pools[0], Group: github.Group{Name: "Default"}}}
-	r.Policy = New(c, r, stored{}, stored{c}, logrus.NewEntry(logger))
+	r.Policy = New(func() *config.Config { return c }, r, stored{c}, logrus.NewEntry(logger))
 	return r
 }
 
 func (r *rig) terms() (runner.Terms, error) { return r.Terms(context.Background(), r.pool) }
 
 func TestPresetHasOnlyExactHostsThatARunnerNeeds(t *testing.T) {
-	r := newRig("", "")
+	r := newRig(t, "", "")
 	r.domains = github.Domains{
 		Actions: []string{"*.actions.example.test", "*.blob.example.test", "results7.blob.example.test", "Broker.Actions.example.test", "a*.blob.example.test"},
 		Inbound: []string{
@@ -96,7 +84,7 @@ func TestPresetHasOnlyExactHostsThatARunnerNeeds(t *testing.T) {
 
 func TestPresetIsRefreshedAndOutlastsAFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig("", "")
+		r := newRig(t, "", "")
 		r.metaErr = errors.New("down")
 		_, err := r.terms()
 		must.Fail(t, err, "meta API")
@@ -137,7 +125,7 @@ func TestA24PrivatePoolRefusesToStartWherePublicRepositoriesReachIt(t *testing.T
 		{"egress: {allow: ['*']}", proxy, "egress.proxy"},
 		{observing, proxy, "egress.proxy"},
 	} {
-		r := newRig(c.pool, c.egress)
+		r := newRig(t, c.pool, c.egress)
 		must.Equal(t, c.pool+": in a closed group", must.Get(r.terms()).Program.Version, "2.400.0")
 		r.pool.Group.AllowsPublic = true
 		if _, err := r.terms(); c.want == "" {
@@ -152,7 +140,7 @@ func TestA24PrivatePoolRefusesToStartWherePublicRepositoriesReachIt(t *testing.T
 }
 
 func TestA24OnlyTheGroupsOwnRepositoriesCount(t *testing.T) {
-	r := newRig("credentials: [deploy]", "")
+	r := newRig(t, "credentials: [deploy]", "")
 	r.pool.Group = github.Group{Name: "Deploys", AllowsPublic: true, Selected: true, Repositories: []github.Listed{{FullName: "acme/app", Private: true}}}
 	must.Get(r.terms())
 	r.pool.Group.Repositories = append(r.pool.Group.Repositories, github.Listed{FullName: "acme/site"})
@@ -176,7 +164,7 @@ func TestA24JobIsJudgedAgainAsItStarts(t *testing.T) {
 		{"", "acme/unserved", false, "not among the repositories that are served"},
 		{"", "other/app", false, "outside acme"},
 	} {
-		r := newRig(c.pool, "")
+		r := newRig(t, c.pool, "")
 		job := actions.Job{Run: github.WorkflowRun{Public: c.public}}
 		job.Repository.FullName = c.repository
 		if err := r.Admit(r.pool, must.Get(r.terms()), job); c.want == "" {
@@ -189,7 +177,7 @@ func TestA24JobIsJudgedAgainAsItStarts(t *testing.T) {
 
 func TestObservingEndsByItself(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig("egress: {allow: [api.example.test]}, observe_until: "+time.Now().Add(time.Hour).Format(time.RFC3339), "")
+		r := newRig(t, "egress: {allow: [api.example.test]}, observe_until: "+time.Now().Add(time.Hour).Format(time.RFC3339), "")
 		describe := func() string {
 			got := must.Get(r.terms())
 			return fmt.Sprint(got.Observing, "; ", got.Rights.Egress, "; ", got.Rights.Trial)
@@ -211,7 +199,7 @@ func TestObservingEndsByItself(t *testing.T) {
 }
 
 func TestPoolWithACredentialForGitHubHasNoTerms(t *testing.T) {
-	r := newRig("credentials: [deploy]", "")
+	r := newRig(t, "credentials: [deploy]", "")
 	r.domains.Actions = []string{"api.example.test"}
 	_, err := r.terms()
 	must.Fail(t, err, "the credential deploy is bound to api.example.test")
