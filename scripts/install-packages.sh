@@ -34,6 +34,9 @@ if [ "$1" = test ]; then
 	need fonts-jetbrains-mono /usr/share/fonts/truetype/jetbrains-mono
 	need python3-pip pip3
 fi
+if [ "$1" = test ] || [ "$1" = bench ]; then
+	ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || need postgresql initdb
+fi
 if [ "$1" = bench ]; then
 	need musl-tools musl-gcc
 	need iproute2 ip
@@ -68,5 +71,11 @@ if [ -n "$servers" ] && [ -d /run/systemd/system ]; then
 	"$root" systemctl -q mask --runtime $servers
 	trap '"$root" systemctl -q unmask --runtime $servers; "$root" systemctl -q disable $servers' EXIT
 fi
+# PostgreSQL's package would make a cluster and start it. The tests make their own.
+case "$missing " in *" postgresql "*)
+	"$root" mkdir -p /etc/postgresql-common/createcluster.d
+	echo "create_main_cluster = false" | "$root" tee /etc/postgresql-common/createcluster.d/firebreak-tests.conf >/dev/null
+	;;
+esac
 # shellcheck disable=SC2086 # one word for each package
 "$root" env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $missing >/dev/null

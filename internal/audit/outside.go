@@ -20,7 +20,7 @@ const maxOutside = 256
 func (x *Index) jobStore(ctx context.Context) (db *store.Store, err error) {
 	x.jobsMu.Lock()
 	defer x.jobsMu.Unlock()
-	if x.jobs == nil && store.Exists(x.config.StateDir) {
+	if x.jobs == nil && store.Exists(x.config.Place()) {
 		x.jobs, err = store.Open(ctx, x.config.Place())
 	}
 	return x.jobs, err

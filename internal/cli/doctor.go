@@ -166,7 +166,7 @@ func examineAudit(ctx context.Context, c *config.Config) error {
 		return err
 	}
 	defer l.Close()
-	if err := l.Ready(ctx); err != nil || !store.Exists(c.StateDir) {
+	if err := l.Ready(ctx); err != nil || !store.Exists(c.Place()) {
 		return err
 	}
 	db, err := store.Open(ctx, c.Place())

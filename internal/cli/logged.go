@@ -13,7 +13,7 @@ import (
 // logAction enters in the audit log what the operator is about to do. There is no log where
 // no daemon has run, and nothing to enter for a user who could not change the daemon's state.
 func logAction(ctx context.Context, c *config.Config, verb ledger.Verb, target, detail string) error {
-	if !store.Writable(c.StateDir) {
+	if !store.Writable(c.Place()) {
 		return nil
 	}
 	l, err := ledger.Open(ctx, c)

@@ -59,7 +59,7 @@ func poolsCommand() *cobra.Command {
 // poolStatuses has the daemon's pools, and then those that only the file has.
 func poolStatuses(ctx context.Context, c *config.Config) ([]store.PoolStatus, error) {
 	pools, running := []store.PoolStatus{}, daemon.Running(c)
-	if _, err := os.ReadDir(c.StateDir); errors.Is(err, os.ErrPermission) || store.Exists(c.StateDir) {
+	if _, err := os.ReadDir(c.StateDir); errors.Is(err, os.ErrPermission) || store.Exists(c.Place()) {
 		db, err := store.Open(ctx, c.Place())
 		if err != nil {
 			return nil, err

@@ -32,8 +32,7 @@ func (s *Store) KnownRepository(ctx context.Context, id int64) (KnownRepository,
 
 // CheckAccessTables says so if the daemon has yet to add the tables of tokens and sessions.
 func (s *Store) CheckAccessTables(ctx context.Context) error {
-	var has bool
-	err := s.reader.QueryRowContext(ctx, `SELECT count(*) FROM sqlite_schema WHERE name = 'tokens'`).Scan(&has)
+	has, err := s.hasTable(ctx, s.reader, "tokens")
 	if err == nil && !has {
 		return errors.New("the database has an older format; start `firebreak serve` once to upgrade it")
 	}
@@ -83,6 +82,9 @@ var (
 
 const selectTokens = `SELECT name, role, repositories_json, created_by, created_at, expires_at, revoked_at, used_at FROM tokens`
 
+// tokenNamed finds a name that has been folded, whatever its case was.
+func (s *Store) tokenNamed() string { return s.either(` name = ?`, ` lower(name) = ?`) }
+
 func scanToken(scan scanner) (t Token, err error) {
 	var created, expires, revoked, used sql.NullInt64
 	err = scan(&t.Name, &t.Role, asJSON(&t.Repositories), &t.CreatedBy, &created, &expires, &revoked, &used)
@@ -97,7 +99,7 @@ func scanToken(scan scanner) (t Token, err error) {
 func (s *Store) AddToken(ctx context.Context, t Token, hash []byte) error {
 	added, err := query(ctx, s.db, column[string], `
 		INSERT INTO tokens (name, hash, role, repositories_json, created_by, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?)
-		ON CONFLICT (name) DO NOTHING RETURNING name`,
+		ON CONFLICT DO NOTHING RETURNING name`,
 		t.Name, hash, t.Role, asJSON(&t.Repositories), t.CreatedBy, t.Created.UnixMilli(), sql.NullInt64{Int64: t.Expires.UnixMilli(), Valid: !t.Expires.IsZero()})
 	if err == nil && len(added) == 0 {
 		return ErrNameTaken
@@ -112,7 +114,7 @@ func (s *Store) Tokens(ctx context.Context) ([]Token, error) {
 
 // TokenNamed returns a token, whether it works or not.
 func (s *Store) TokenNamed(ctx context.Context, name string) (Token, error) {
-	return scanToken(s.reader.QueryRowContext(ctx, selectTokens+` WHERE name = ?`, name).Scan)
+	return scanToken(s.reader.QueryRowContext(ctx, selectTokens+` WHERE`+s.tokenNamed(), folded(name)).Scan)
 }
 
 // TokenByHash returns a token, whether it works or not.
@@ -122,13 +124,13 @@ func (s *Store) TokenByHash(ctx context.Context, hash []byte) (Token, error) {
 
 // RevokeToken ends a token, and with it the sessions made from it.
 func (s *Store) RevokeToken(ctx context.Context, name string, at time.Time) error {
-	_, err := s.db.ExecContext(ctx, `UPDATE tokens SET revoked_at = ? WHERE name = ? AND revoked_at IS NULL`, at.UnixMilli(), name)
+	_, err := s.db.ExecContext(ctx, `UPDATE tokens SET revoked_at = ? WHERE revoked_at IS NULL AND`+s.tokenNamed(), at.UnixMilli(), folded(name))
 	return err
 }
 
 // TouchToken notes that a token has been used.
 func (s *Store) TouchToken(ctx context.Context, name string, at time.Time) error {
-	_, err := s.db.ExecContext(repeatable(ctx, true), `UPDATE tokens SET used_at = ? WHERE name = ?`, at.UnixMilli(), name)
+	_, err := s.db.ExecContext(repeatable(ctx, true), `UPDATE tokens SET used_at = ? WHERE`+s.tokenNamed(), at.UnixMilli(), folded(name))
 	return err
 }
 
@@ -146,12 +148,15 @@ type Session struct {
 // AddSession stores one. It drops all that have expired, and all but its owner's newest few.
 func (s *Store) AddSession(ctx context.Context, n Session, keep int, now time.Time) error {
 	return s.inTx(ctx, func(tx *sql.Tx) error {
+		if err := s.serialize(ctx, tx, "sessions"); err != nil {
+			return err
+		}
 		_, err := tx.ExecContext(ctx, `INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?)`, n.Hash, n.UserID, n.Login, n.Token, n.Sealed, n.Expires.UnixMilli())
 		if err == nil {
 			_, err = tx.ExecContext(ctx, `
 				DELETE FROM sessions WHERE expires_at <= ?
-				OR rowid IN (SELECT rowid FROM sessions WHERE user_id = ? AND token_name = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)`,
-				now.UnixMilli(), n.UserID, n.Token, keep)
+				OR rowid IN (SELECT rowid FROM sessions WHERE user_id = ? AND token_name = ? ORDER BY rowid DESC LIMIT ? OFFSET ?)`,
+				now.UnixMilli(), n.UserID, n.Token, math.MaxInt32, keep)
 		}
 		return err
 	})

@@ -13,7 +13,7 @@ import (
 )
 
 // native leaves out the jobs of GitHub Actions. They are rows for the sake of their records: GitHub plans, queues and reports them.
-const native = ` origin NOT GLOB 'actions *' `
+const native = ` origin NOT LIKE 'actions %' `
 
 // ErrActions refuses to plan or run a job that is GitHub's.
 var ErrActions = errors.New("this job is one of GitHub Actions, which only GitHub can run again or approve; use its page there")
@@ -25,7 +25,7 @@ func (s *Store) AddActionsJob(ctx context.Context, j Job) (job Job, err error) {
 		job, err = scanJob(tx.QueryRowContext(ctx, `
 			INSERT INTO jobs (id, origin, installation_id, repository_id, author_id, head_sha, name, trust, policy_hash, cpus, memory, disk,
 				current, state, waits_for, attempt, lease_expires_at, created_at, started_at, needs_json, trigger_json, plan_json)
-			VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 'running', '', 1, ?, ?, ?, 'null', ?, ?) RETURNING `+jobColumns,
+			VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, FALSE, 'running', '', 1, ?, ?, ?, 'null', ?, ?) RETURNING `+jobColumns,
 			newJobID(), fmt.Sprint("actions ", j.Plan.Actions.JobID), j.Installation, j.RepositoryID, j.Author, j.HeadSHA, j.Name, j.Trust, j.PolicyHash,
 			r.CPUs, r.Memory, r.Disk, s.now().Add(LeaseTime).UnixMilli(), j.Created.UnixMilli(), j.Started.UnixMilli(), asJSON(&j.Trigger), asJSON(&j.Plan)).Scan)
 		if err != nil {
@@ -54,7 +54,7 @@ func (s *Store) BusyRunners(ctx context.Context) (busy []event.Actions, _ error)
 // Observed returns the completed jobs that a pool took while it was observing, newest first.
 func (s *Store) Observed(ctx context.Context, pool string) ([]Job, error) {
 	return query(ctx, s.reader, scanJob, `SELECT `+jobColumns+` FROM jobs WHERE NOT`+native+`AND state = 'completed'
-		AND plan_json ->> '$.actions.pool' = ? AND plan_json ->> '$.actions.observing' ORDER BY seq DESC`, pool)
+		AND plan_json ->> 'actions' ->> 'pool' = ? AND CAST(plan_json ->> 'actions' ->> 'observing' AS BOOLEAN) ORDER BY seq DESC`, pool)
 }
 
 // ActionsURL returns the page of an Actions job on the GitHub at base, or "".

@@ -12,7 +12,7 @@ type Approval struct {
 
 // Approve records an approval. The first for a commit and policy stands.
 func (s *Store) Approve(ctx context.Context, c Commit, a Approval) error {
-	_, err := s.db.ExecContext(ctx, `INSERT OR IGNORE INTO approvals VALUES (?, ?, ?, ?, ?, ?)`,
+	_, err := s.db.ExecContext(ctx, `INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`,
 		c.RepositoryID, c.HeadSHA, a.PolicyHash, a.UserID, a.Login, s.now().UnixMilli())
 	return err
 }
@@ -22,12 +22,12 @@ func (s *Store) Approvals(ctx context.Context, c Commit) ([]Approval, error) {
 	return query(ctx, s.reader, func(scan scanner) (a Approval, err error) {
 		err = scan(&a.PolicyHash, &a.UserID, &a.Login)
 		return a, err
-	}, `SELECT policy_hash, user_id, login FROM approvals WHERE repository_id = ? AND head_sha = ?`, c.RepositoryID, c.HeadSHA)
+	}, `SELECT policy_hash, user_id, login FROM approvals WHERE repository_id = ? AND head_sha = ? ORDER BY policy_hash`, c.RepositoryID, c.HeadSHA)
 }
 
 // AddContributor records that an account has had a pull request merged.
 func (s *Store) AddContributor(ctx context.Context, repository, user int64) error {
-	_, err := s.db.ExecContext(ctx, `INSERT OR IGNORE INTO contributors VALUES (?, ?)`, repository, user)
+	_, err := s.db.ExecContext(ctx, `INSERT INTO contributors VALUES (?, ?) ON CONFLICT DO NOTHING`, repository, user)
 	return err
 }
 

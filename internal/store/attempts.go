@@ -27,13 +27,11 @@ func scanAttempt(scan scanner) (a Attempt, err error) {
 
 // openAttempt notes that a job's present attempt is owed a seal.
 func (s *Store) openAttempt(ctx context.Context, tx *sql.Tx, job string) error {
-	if !s.upgraded {
-		// A command can cancel a job before the daemon has upgraded the database, and the upgrade then makes this row.
-		if tables, err := query(ctx, tx, column[string], `SELECT name FROM sqlite_schema WHERE name = 'attempts'`); len(tables) == 0 {
-			return err
-		}
+	// A command can cancel a job before the daemon has upgraded the database, and the upgrade then makes this row.
+	if has, err := s.hasTable(ctx, tx, "attempts"); !has {
+		return err
 	}
-	_, err := tx.ExecContext(ctx, `INSERT OR IGNORE INTO attempts (job_id, number) SELECT id, attempt FROM jobs WHERE id = ?`, job)
+	_, err := tx.ExecContext(ctx, `INSERT INTO attempts (job_id, number) SELECT id, attempt FROM jobs WHERE id = ? ON CONFLICT DO NOTHING`, job)
 	return err
 }
 
@@ -44,6 +42,9 @@ func (s *Store) Attempts(ctx context.Context, job string) ([]Attempt, error) {
 
 // Unsealed returns the attempts that have no seal yet, those still running too. The unchained come last. A limit of -1 returns all.
 func (s *Store) Unsealed(ctx context.Context, limit int) ([]Attempt, error) {
+	if limit < 0 {
+		limit = math.MaxInt
+	}
 	return query(ctx, s.reader, scanAttempt, `SELECT `+attemptColumns+` FROM attempts WHERE seal = '' ORDER BY unchained, rowid LIMIT ?`, limit)
 }
 
@@ -55,10 +56,13 @@ func (s *Store) SetPublic(ctx context.Context, job string, number int, public bo
 
 // SetSeal notes an attempt's seal. If the job has completed with that attempt, its Check is to show it.
 func (s *Store) SetSeal(ctx context.Context, job string, number int, seal string) error {
-	defer wakeUp(s.outboxChanged)
+	defer s.wake(outboxTopic)
 	return s.inTx(repeatable(ctx, true), func(tx *sql.Tx) error {
+		if err := s.lockJob(ctx, tx, job); err != nil {
+			return err
+		}
 		shown, err := query(ctx, tx, column[bool], `
-			UPDATE attempts SET seal = ? WHERE job_id = ? AND number = ? AND seal = ''
+			UPDATE attempts SET seal = ? WHERE job_id = ? AND number = ? AND seal || '' = ''
 			RETURNING NOT unchained AND (SELECT state = 'completed' AND attempt = number FROM jobs WHERE id = job_id)`, seal, job, number)
 		if err != nil || len(shown) == 0 || !shown[0] {
 			return err

@@ -22,7 +22,7 @@ func (s *Store) Cancel(ctx context.Context, id string) error {
 
 // CancelBy is Cancel with the name that the job's outcome gives.
 func (s *Store) CancelBy(ctx context.Context, id, who string) error {
-	return s.change(ctx, func(tx *sql.Tx) error {
+	return s.changeJob(ctx, id, func(tx *sql.Tx) error {
 		job, err := scanJob(tx.QueryRowContext(ctx, `SELECT `+jobColumns+` FROM jobs WHERE id = ?`, id).Scan)
 		switch {
 		case err != nil:
@@ -41,7 +41,7 @@ func (s *Store) CancelBy(ctx context.Context, id, who string) error {
 // MoveHead records the commit that a pull request or a ref wants jobs for, which may be none. The
 // unfinished jobs of the one before are cancelled, unless another pull request or ref still wants them.
 func (s *Store) MoveHead(ctx context.Context, subject string, to Trigger, why string) error {
-	return s.change(ctx, func(tx *sql.Tx) error { return s.moveHead(ctx, tx, Move{subject, to, why}) })
+	return s.changeRepository(ctx, to.RepositoryID, func(tx *sql.Tx) error { return s.moveHead(ctx, tx, Move{subject, to, why}) })
 }
 
 // Move is what MoveHead takes. One without a subject does nothing.
@@ -67,12 +67,12 @@ func (s *Store) moveHead(ctx context.Context, tx *sql.Tx, m Move) error {
 
 // Heads returns the latest trigger of each pull request and ref that is at a commit.
 func (s *Store) Heads(ctx context.Context, c Commit) ([]Trigger, error) {
-	return query(ctx, s.reader, scanTrigger, `SELECT trigger_json FROM heads WHERE repository_id = ? AND head_sha = ?`, c.RepositoryID, c.HeadSHA)
+	return query(ctx, s.reader, scanTrigger, `SELECT trigger_json FROM heads WHERE repository_id = ? AND head_sha = ? ORDER BY subject`, c.RepositoryID, c.HeadSHA)
 }
 
 // DropHead is MoveHead to no commit, but only from this one.
 func (s *Store) DropHead(ctx context.Context, subject string, from Commit, why string) error {
-	return s.change(ctx, func(tx *sql.Tx) error {
+	return s.changeRepository(ctx, from.RepositoryID, func(tx *sql.Tx) error {
 		_, err := tx.ExecContext(ctx, `DELETE FROM heads WHERE repository_id = ? AND subject = ? AND head_sha = ?`, from.RepositoryID, subject, from.HeadSHA)
 		if err != nil {
 			return err
@@ -93,7 +93,7 @@ func (s *Store) cancelUnwanted(ctx context.Context, tx *sql.Tx, c Commit, why st
 
 // CancelRepository cancels every unfinished native job of a repository.
 func (s *Store) CancelRepository(ctx context.Context, repository int64, why string) error {
-	return s.change(ctx, func(tx *sql.Tx) error {
+	return s.changeRepository(ctx, repository, func(tx *sql.Tx) error {
 		unfinished, err := query(ctx, tx, column[string], `SELECT id FROM jobs WHERE state != 'completed' AND repository_id = ? AND`+native, repository)
 		if err != nil {
 			return err
@@ -105,7 +105,7 @@ func (s *Store) CancelRepository(ctx context.Context, repository int64, why stri
 // cancel leaves alone those of the jobs that have completed.
 func (s *Store) cancel(ctx context.Context, tx *sql.Tx, ids []string, outcome event.Outcome) error {
 	for _, id := range ids {
-		states, err := query(ctx, tx, column[State], `UPDATE jobs SET cancel_json = ? WHERE id = ? AND state != 'completed' RETURNING state`, asJSON(&outcome), id)
+		states, err := query(ctx, tx, column[State], `UPDATE jobs SET cancel_json = ? WHERE id = ? AND`+rowState+`!= 'completed' RETURNING state`, asJSON(&outcome), id)
 		if err == nil && len(states) > 0 && states[0] == Queued {
 			err = s.setOutcome(ctx, tx, id, outcome, Result)
 		}

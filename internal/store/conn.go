@@ -21,6 +21,11 @@ func repeatable(ctx context.Context, is bool) context.Context {
 	return context.WithValue(ctx, repeatableKey{}, is)
 }
 
+func isRepeatable(ctx context.Context) bool {
+	is, _ := ctx.Value(repeatableKey{}).(bool)
+	return is
+}
+
 func openDB(dsn string) (*sql.DB, error) {
 	inner, err := sqlite.NewConnector(dsn)
 	if err != nil {
@@ -72,7 +77,7 @@ type conn struct {
 
 // setSync has the next commit wait for the disk, unless ctx is repeatable. For a transaction, its own context counts.
 func (c *conn) setSync(ctx context.Context) error {
-	unsynced, _ := ctx.Value(repeatableKey{}).(bool)
+	unsynced := isRepeatable(ctx)
 	if c.inTx || unsynced == c.unsynced {
 		return nil
 	}

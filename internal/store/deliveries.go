@@ -81,6 +81,9 @@ func (s *Store) commitArrivals(ctx context.Context) {
 const checkpointEvery = 200
 
 func (s *Store) checkpoint(ctx context.Context, deliveries int) {
+	if s.postgres {
+		return
+	}
 	if s.uncheckpointed += deliveries; s.uncheckpointed >= checkpointEvery && s.checkpointing.TryLock() {
 		s.uncheckpointed = 0
 		go func() {
@@ -95,7 +98,7 @@ func (s *Store) commitGroup(ctx context.Context) {
 	take := func() {
 		s.arrivalsMu.Lock()
 		defer s.arrivalsMu.Unlock()
-		group, s.arrivals = s.arrivals, nil
+		group, s.arrivals = append(group, s.arrivals...), nil
 	}
 	err := s.inTx(ctx, func(tx *sql.Tx) error {
 		take() // only now, so that those that came during the wait for the database are included
@@ -108,7 +111,7 @@ func (s *Store) commitGroup(ctx context.Context) {
 		a.isNew, a.err = a.isNew && err == nil, err
 		close(a.done)
 		if a.isNew && a.handling == Plan {
-			wakeUp(s.taskAdded)
+			s.wake(taskTopic)
 		}
 	}
 	s.checkpoint(ctx, len(group))
@@ -118,9 +121,13 @@ func (s *Store) insertArrivals(ctx context.Context, tx *sql.Tx, group []*arrival
 	// One that was only noted counts as new when it comes again and is wanted: the operator has added its repository.
 	const insert = `
 		INSERT INTO deliveries (guid, event, digest, size, payload, received_at) VALUES (?, ?, ?, ?, ?, ?)
-		ON CONFLICT DO UPDATE SET payload = excluded.payload, received_at = excluded.received_at
-			WHERE payload IS NULL AND excluded.payload IS NOT NULL
+		ON CONFLICT (digest, event) DO UPDATE SET payload = excluded.payload, received_at = excluded.received_at
+			WHERE deliveries.payload IS NULL AND excluded.payload IS NOT NULL
 		RETURNING id`
+	if s.postgres {
+		// Two nodes that have the same deliveries then cannot each wait for the other.
+		slices.SortStableFunc(group, func(a, b *arrival) int { return strings.Compare(a.digest+a.Event, b.digest+b.Event) })
+	}
 	var tasks []river.InsertManyParams
 	for _, a := range group {
 		var id int64
@@ -154,7 +161,8 @@ func (s *Store) Delivery(ctx context.Context, id int64) (d Delivery, err error) 
 
 // DeliveryIdentity returns a delivery's GUID and the SHA-256 of its body, which outlast the payload.
 func (s *Store) DeliveryIdentity(ctx context.Context, id string) (guid, digest string, err error) {
-	err = s.reader.QueryRowContext(ctx, `SELECT guid, digest FROM deliveries WHERE id = ?`, id).Scan(&guid, &digest)
+	number, _ := strconv.ParseInt(id, 10, 64) // none has the id 0
+	err = s.reader.QueryRowContext(ctx, `SELECT guid, digest FROM deliveries WHERE id = ?`, number).Scan(&guid, &digest)
 	return guid, digest, err
 }
 
@@ -167,7 +175,7 @@ func (s *Store) Reconciled(ctx context.Context) (time.Time, error) {
 
 // SetReconciled moves that time.
 func (s *Store) SetReconciled(ctx context.Context, until time.Time) error {
-	_, err := s.db.ExecContext(ctx, `INSERT OR REPLACE INTO reconciled VALUES (1, ?)`, until.UnixMilli())
+	_, err := s.db.ExecContext(ctx, `INSERT INTO reconciled VALUES (1, ?) ON CONFLICT (one) DO UPDATE SET until = excluded.until`, until.UnixMilli())
 	return err
 }
 
@@ -176,7 +184,7 @@ func (s *Store) SetReconciled(ctx context.Context, until time.Time) error {
 func (s *Store) Prune(ctx context.Context, age time.Duration) error {
 	_, payloads := s.db.ExecContext(ctx, `
 		UPDATE deliveries SET payload = NULL WHERE payload IS NOT NULL AND received_at < ?
-		AND id NOT IN (SELECT json_extract(args, '$.delivery') FROM river_job WHERE kind = 'plan' AND finalized_at IS NULL)`,
+		AND id NOT IN (SELECT CAST(args ->> 'delivery' AS BIGINT) FROM river_job WHERE kind = 'plan' AND finalized_at IS NULL)`,
 		s.now().Add(-age).UnixMilli())
 	_, heads := s.db.ExecContext(ctx, `
 		DELETE FROM heads WHERE subject LIKE 'refs/%' AND NOT EXISTS (SELECT 1 FROM jobs

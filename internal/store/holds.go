@@ -42,7 +42,7 @@ func (s *Store) RecordHolds(ctx context.Context) ([]RecordHold, error) {
 func (s *Store) AddRecordHold(ctx context.Context, h RecordHold) (RecordHold, error) {
 	h.Placed = s.now().UTC().Truncate(time.Millisecond)
 	err := s.inTx(ctx, func(tx *sql.Tx) error {
-		return tx.QueryRowContext(ctx, `INSERT INTO record_holds (scope, target, repository_id, reason, actor, placed_at) VALUES (?, ?, nullif(?, 0), ?, ?, ?) RETURNING id`,
+		return tx.QueryRowContext(ctx, `INSERT INTO record_holds (scope, target, repository_id, reason, actor, placed_at) VALUES (?, ?, nullif(CAST(? AS BIGINT), 0), ?, ?, ?) RETURNING id`,
 			h.Scope, h.Target, h.RepositoryID, h.Reason, h.Actor, h.Placed.UnixMilli()).Scan(&h.ID)
 	})
 	return h, err
@@ -57,7 +57,7 @@ func (s *Store) DropRecordHold(ctx context.Context, id int64) error {
 // RepositoryNamed returns the ID of the repository that last had a job under this name, or 0. It may read every job.
 func (s *Store) RepositoryNamed(ctx context.Context, name string) (id int64, err error) {
 	err = s.reader.QueryRowContext(ctx, `SELECT coalesce(
-		(SELECT repository_id FROM jobs WHERE trigger_json ->> 'repository' = ?1 COLLATE NOCASE ORDER BY seq DESC LIMIT 1),
-		(SELECT repository_id FROM record_parts WHERE repository = ?1 LIMIT 1), 0)`, name).Scan(&id)
+		(SELECT repository_id FROM jobs WHERE lower(trigger_json ->> 'repository') = ?1 ORDER BY seq DESC LIMIT 1),
+		(SELECT repository_id FROM record_parts WHERE lower(repository) = ?1 LIMIT 1), 0)`, folded(name)).Scan(&id)
 	return id, err
 }

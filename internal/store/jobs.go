@@ -171,8 +171,8 @@ func (s *Store) Job(ctx context.Context, id string) (Job, error) {
 
 // Jobs returns the newest jobs, newest first. A limit of 0 returns all.
 func (s *Store) Jobs(ctx context.Context, limit int) ([]Job, error) {
-	if limit == 0 {
-		limit = -1
+	if limit <= 0 {
+		limit = math.MaxInt
 	}
 	return query(ctx, s.reader, scanJob, `SELECT `+jobColumns+` FROM jobs ORDER BY seq DESC LIMIT ?`, limit)
 }
@@ -185,16 +185,17 @@ func (s *Store) CurrentJob(ctx context.Context, c Commit, name string, trust Tru
 
 // CurrentJobs returns a commit's latest job of each name and trust, oldest first.
 func (s *Store) CurrentJobs(ctx context.Context, c Commit) ([]Job, error) {
-	return currentJobs(ctx, s.reader, c)
+	return currentJobs(ctx, s.reader, c, "")
 }
 
-func currentJobs(ctx context.Context, q querier, c Commit) ([]Job, error) {
-	return query(ctx, q, scanJob, `SELECT `+jobColumns+` FROM jobs WHERE current AND repository_id = ? AND head_sha = ? ORDER BY seq`, c.RepositoryID, c.HeadSHA)
+func currentJobs(ctx context.Context, q querier, c Commit, locking string) ([]Job, error) {
+	return query(ctx, q, scanJob, `SELECT `+jobColumns+` FROM jobs WHERE current AND repository_id = ? AND head_sha = ? ORDER BY seq`+locking, c.RepositoryID, c.HeadSHA)
 }
 
 // Busy returns one trigger for each repository of an installation that has unfinished native jobs.
 func (s *Store) Busy(ctx context.Context, installation int64) ([]Trigger, error) {
-	return query(ctx, s.reader, scanTrigger, `SELECT trigger_json FROM jobs WHERE state != 'completed' AND installation_id = ? AND`+native+`GROUP BY repository_id`, installation)
+	return query(ctx, s.reader, scanTrigger, `SELECT trigger_json FROM jobs WHERE seq IN (
+		SELECT max(seq) FROM jobs WHERE state != 'completed' AND installation_id = ? AND`+native+`GROUP BY repository_id) ORDER BY repository_id`, installation)
 }
 
 func scanTrigger(scan scanner) (t Trigger, err error) {

@@ -42,8 +42,10 @@ type term struct {
 	ordered bool
 }
 
-func (f Filter) terms() (terms []term) {
+func (s *Store) terms(f Filter) (terms []term) {
 	const running = `(SELECT seq FROM jobs WHERE state = 'running')`
+	// PostgreSQL lists only the start of a long name.
+	start := s.either(`?`, `left(?, 500)`)
 	add := func(wanted bool, index, condition string, args ...any) {
 		if wanted {
 			terms = append(terms, term{condition, "INDEXED BY listed_by_" + index, args, true})
@@ -52,12 +54,12 @@ func (f Filter) terms() (terms []term) {
 	if len(f.Visible) == 1 {
 		add(!f.AllVisible, "repository", `repository_id = ?`, f.Visible[0])
 	} else {
-		add(!f.AllVisible, "repository", `repository_id IN (SELECT value FROM json_each(?))`, asJSON(&f.Visible))
+		add(!f.AllVisible, "repository", `repository_id IN (SELECT CAST(value AS BIGINT) FROM json_each(?))`, asJSON(&f.Visible))
 	}
-	add(f.Author != "", "author", `author = lower(?)`, f.Author)
+	add(f.Author != "", "author", `author = ?`, folded(f.Author))
 	add(f.Conclusion != "", "conclusion", `conclusion = ?`, f.Conclusion)
-	add(f.Name != "", "name", `name = ?`, f.Name)
-	add(f.Ref != "", "ref", `ref = ? AND ref != ''`, f.Ref)
+	add(f.Name != "", "name", `name = `+start, f.Name)
+	add(f.Ref != "", "ref", `ref = `+start+` AND ref != ''`, f.Ref)
 	add(f.PullRequest != 0, "pull_request", `pull_request = ? AND pull_request != 0`, f.PullRequest)
 	add(f.State == Queued, "conclusion", `conclusion = '' AND seq NOT IN `+running)
 	switch f.State {
@@ -75,7 +77,7 @@ func (f Filter) terms() (terms []term) {
 // List returns up to limit jobs, newest first, and the cursor of the next page, or 0.
 func (s *Store) List(ctx context.Context, f Filter, limit int) (jobs []Job, next int64, err error) {
 	if f.Repository != "" {
-		named, err := query(ctx, s.reader, column[int64], `SELECT id FROM listed_repositories WHERE name = lower(?)`, f.Repository)
+		named, err := query(ctx, s.reader, column[int64], `SELECT id FROM listed_repositories WHERE name = ?`, folded(f.Repository))
 		if err != nil {
 			return nil, 0, err
 		}
@@ -88,7 +90,7 @@ func (s *Store) List(ctx context.Context, f Filter, limit int) (jobs []Job, next
 	if f.Before == 0 {
 		f.Before = math.MaxInt64
 	}
-	terms := f.terms()
+	terms := s.terms(f)
 	index, err := s.narrowest(ctx, terms)
 	if err != nil {
 		return nil, 0, err
@@ -104,12 +106,15 @@ func (s *Store) List(ctx context.Context, f Filter, limit int) (jobs []Job, next
 	if len(found) > limit {
 		found, next = found[:limit], found[limit-1]
 	}
-	jobs, err = query(ctx, s.reader, scanJob, `SELECT `+jobColumns+` FROM jobs WHERE seq IN (SELECT value FROM json_each(?)) ORDER BY seq DESC`, asJSON(&found))
+	jobs, err = query(ctx, s.reader, scanJob, `SELECT `+jobColumns+` FROM jobs WHERE seq IN (SELECT CAST(value AS BIGINT) FROM json_each(?)) ORDER BY seq DESC`, asJSON(&found))
 	return jobs, next, err
 }
 
 // narrowest returns the index to use. SQLite would have to guess, and any filter can match nearly all jobs or nearly none.
 func (s *Store) narrowest(ctx context.Context, terms []term) (index string, err error) {
+	if s.postgres {
+		return "", nil
+	}
 	if len(terms) == 1 && terms[0].ordered {
 		return terms[0].index, nil
 	}
@@ -140,10 +145,11 @@ type Depth struct {
 func (s *Store) Depth(ctx context.Context) (d Depth, err error) {
 	var ready int
 	var oldest sql.NullInt64
+	// Without the + 0, PostgreSQL would go through all jobs from the oldest on.
 	err = s.reader.QueryRowContext(ctx, `SELECT
 		(SELECT count(*) FROM jobs WHERE state = 'queued'),
 		(SELECT count(*) FROM jobs WHERE state = 'queued' AND waits_for != 'needs'),
-		(SELECT created_at FROM jobs WHERE seq = (SELECT min(seq) FROM jobs INDEXED BY jobs_queued WHERE state = 'queued'))`).Scan(&d.Queued, &ready, &oldest)
+		(SELECT created_at FROM jobs WHERE seq = (SELECT min(seq + 0) FROM jobs`+s.indexedBy("jobs_queued")+`WHERE state = 'queued'))`).Scan(&d.Queued, &ready, &oldest)
 	d.Blocked, d.Oldest = d.Queued-ready, timeOf(oldest)
 	return d, err
 }

@@ -13,7 +13,7 @@ func (s *Store) settle(ctx context.Context, tx *sql.Tx, c Commit) error {
 	jobs, err := query(ctx, tx, func(scan scanner) (*Job, error) {
 		j := &Job{}
 		return j, scan(&j.ID, &j.Name, &j.Trust, &j.WaitsFor, asJSON(&j.Needs), asJSON(&j.Outcome))
-	}, `SELECT id, name, trust, waits_for, needs_json, outcome_json FROM jobs WHERE current AND repository_id = ? AND head_sha = ?`, c.RepositoryID, c.HeadSHA)
+	}, `SELECT id, name, trust, waits_for, needs_json, outcome_json FROM jobs WHERE current AND repository_id = ? AND head_sha = ? ORDER BY name, trust`, c.RepositoryID, c.HeadSHA)
 	for moved := true; moved && err == nil; {
 		moved = false
 		for _, j := range jobs {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"math/rand/v2"
 	"time"
 )
 
@@ -42,17 +43,20 @@ type Letter struct {
 	Job      string
 	Urgency  Urgency
 	Failures int
-	revision int
+	revision int64
 }
 
 // post puts a native job in the outbox, or makes the letter that is there no less urgent. It does not cut short the wait after a failure.
+//
+// A letter's revisions begin at a random number, so that a sender that is far behind cannot take a later letter for its own.
 func (s *Store) post(ctx context.Context, tx *sql.Tx, id string, urgency Urgency, delay time.Duration) error {
 	_, err := tx.ExecContext(ctx, `
-		INSERT INTO outbox (job_id, installation_id, urgency, due_at, last_urgency, last_due_at) SELECT id, installation_id, ?1, ?2, ?1, ?2 FROM jobs
+		INSERT INTO outbox (job_id, installation_id, urgency, due_at, last_urgency, last_due_at, revision) SELECT id, installation_id, ?1, ?2, ?1, ?2, ?4 FROM jobs
 		WHERE id = ?3 AND`+native+`
-		ON CONFLICT DO UPDATE SET revision = revision + 1, last_urgency = ?1, last_due_at = ?2,
-			urgency = min(urgency, ?1), due_at = iif(failures > 0, due_at, min(due_at, ?2))`,
-		urgency, s.now().Add(delay).UnixMilli(), id)
+		ON CONFLICT (job_id) DO UPDATE SET revision = outbox.revision + 1, last_urgency = ?1, last_due_at = ?2,
+			urgency = CASE WHEN outbox.urgency < ?1 THEN outbox.urgency ELSE ?1 END,
+			due_at = CASE WHEN outbox.failures > 0 OR outbox.due_at < ?2 THEN outbox.due_at ELSE ?2 END`,
+		urgency, s.now().Add(delay).UnixMilli(), id, rand.Int64N(1<<46))
 	return err
 }
 
@@ -61,7 +65,7 @@ func (s *Store) PostProgress(ctx context.Context, id string, delay time.Duration
 	return s.inTx(ctx, func(tx *sql.Tx) error { return s.post(ctx, tx, id, Progress, delay) })
 }
 
-// OutboxChanged delivers after this process has changed a job. It is for one receiver.
+// OutboxChanged delivers after this process, or any of a fleet, has changed a job. It is for one receiver.
 func (s *Store) OutboxChanged() <-chan struct{} { return s.outboxChanged }
 
 // Addressees returns the installations that have letters.
@@ -84,31 +88,57 @@ func (s *Store) NextLetter(ctx context.Context, installation int64, least Urgenc
 	return l, err
 }
 
-// SetCheck records what is known of a job's Check.
-func (s *Store) SetCheck(ctx context.Context, id string, c Check) error {
-	return s.inTx(ctx, func(tx *sql.Tx) error { return setCheck(ctx, tx, id, c) })
+func (c Check) unsureAt() sql.NullInt64 {
+	return sql.NullInt64{Int64: c.Unsure.UnixMilli(), Valid: !c.Unsure.IsZero()}
 }
 
-func setCheck(ctx context.Context, tx *sql.Tx, id string, c Check) error {
-	_, err := tx.ExecContext(ctx, `UPDATE jobs SET check_id = ?, check_name = ?, check_unsure_at = ?, check_annotated = ? WHERE id = ?`,
-		c.ID, c.Name, sql.NullInt64{Int64: c.Unsure.UnixMilli(), Valid: !c.Unsure.IsZero()}, c.Annotated, id)
+const updateCheck = `UPDATE jobs SET check_id = ?1, check_name = ?2, check_unsure_at = ?3, check_annotated = ?4 WHERE id = ?5 `
+
+// BeginWrite changes what is known of a job's Check only if that still is was, and otherwise returns ErrStale.
+// Of two senders that overlap, one alone may so go on to a request that must not be repeated.
+func (s *Store) BeginWrite(ctx context.Context, job string, was, now Check) error {
+	changed, err := affected(s.db.ExecContext(ctx, updateCheck+`AND check_id = ?6 AND check_name = ?7 AND check_unsure_at IS NOT DISTINCT FROM ?8 AND check_annotated = ?9`,
+		now.ID, now.Name, now.unsureAt(), now.Annotated, job, was.ID, was.Name, was.unsureAt(), was.Annotated))
+	if err == nil && !changed {
+		return ErrStale
+	}
 	return err
 }
 
+// SetCheck records what is known of a job's Check. It does nothing if that has another id already.
+func (s *Store) SetCheck(ctx context.Context, id string, c Check) error {
+	return s.inTx(ctx, func(tx *sql.Tx) error {
+		_, err := setCheck(ctx, tx, id, c)
+		return err
+	})
+}
+
+func setCheck(ctx context.Context, tx *sql.Tx, id string, c Check) (bool, error) {
+	return affected(tx.ExecContext(ctx, updateCheck+`AND check_id IN (0, ?1)`, c.ID, c.Name, c.unsureAt(), c.Annotated, id))
+}
+
 // Sent is SetCheck after a letter has been dealt with. The letter stays if there is more to send, or if the job has changed meanwhile.
+// If another sender has dealt with it too, there is a new one: what this sender wrote may be older, and have arrived later.
 func (s *Store) Sent(ctx context.Context, l Letter, c Check, more bool) error {
 	return s.inTx(ctx, func(tx *sql.Tx) error {
-		err := setCheck(ctx, tx, l.Job, c)
+		done, err := setCheck(ctx, tx, l.Job, c)
 		switch {
 		case err != nil:
+			return err
+		case !done:
 		case more:
-			_, err = tx.ExecContext(ctx, `UPDATE outbox SET failures = 0, urgency = iif(revision = ?2, ?1, min(?1, last_urgency)) WHERE job_id = ?3`, Later, l.revision, l.Job)
+			done, err = affected(tx.ExecContext(ctx, `UPDATE outbox SET failures = 0, revision = revision + 1,
+				urgency = CASE WHEN revision = ?2 OR last_urgency > ?1 THEN ?1 ELSE last_urgency END WHERE job_id = ?3`, Later, l.revision, l.Job))
 		default:
-			// What is left is only the change that came meanwhile, which may be in no hurry.
-			_, err = tx.ExecContext(ctx, `DELETE FROM outbox WHERE job_id = ?1 AND revision = ?2;
-				UPDATE outbox SET failures = 0, urgency = last_urgency, due_at = last_due_at WHERE job_id = ?1`, l.Job, l.revision)
+			if done, err = affected(tx.ExecContext(ctx, `DELETE FROM outbox WHERE job_id = ? AND revision = ?`, l.Job, l.revision)); err == nil && !done {
+				// What is left is only the change that came meanwhile, which may be in no hurry.
+				done, err = affected(tx.ExecContext(ctx, `UPDATE outbox SET failures = 0, revision = revision + 1, urgency = last_urgency, due_at = last_due_at WHERE job_id = ?`, l.Job))
+			}
 		}
-		return err
+		if err != nil || done {
+			return err
+		}
+		return s.post(ctx, tx, l.Job, Later, 0)
 	})
 }
 
@@ -120,14 +150,25 @@ func (s *Store) Park(ctx context.Context, l Letter) error {
 
 // Readdress gives a repository's parked letters to the installation that it has now.
 func (s *Store) Readdress(ctx context.Context, repository, installation int64) error {
-	const parked = `SELECT job_id FROM outbox CROSS JOIN jobs ON id = job_id WHERE outbox.installation_id = 0 AND repository_id = ?1`
-	if found, err := query(ctx, s.reader, column[string], parked+` LIMIT 1`, repository); len(found) == 0 {
+	// CROSS JOIN has SQLite begin with the outbox.
+	const parked = `SELECT job_id, trigger_json FROM outbox CROSS JOIN jobs WHERE id = job_id AND outbox.installation_id = 0 AND repository_id = ?`
+	read := func(scan scanner) (j Job, err error) {
+		err = scan(&j.ID, asJSON(&j.Trigger))
+		return j, err
+	}
+	if found, err := query(ctx, s.reader, read, parked+` LIMIT 1`, repository); len(found) == 0 {
 		return err
 	}
-	return s.change(ctx, func(tx *sql.Tx) error {
-		_, err := tx.ExecContext(ctx, `
-			UPDATE jobs SET installation_id = ?2, trigger_json = json_set(trigger_json, '$.installation', ?2) WHERE id IN (`+parked+`);
-			UPDATE outbox SET installation_id = ?2, failures = 0, due_at = 0 WHERE job_id IN (`+parked+`)`, repository, installation)
+	return s.changeRepository(ctx, repository, func(tx *sql.Tx) error {
+		jobs, err := query(ctx, tx, read, parked, repository)
+		for _, j := range jobs {
+			if j.Installation = installation; err == nil {
+				_, err = tx.ExecContext(ctx, `UPDATE jobs SET installation_id = ?, trigger_json = ? WHERE id = ?`, installation, asJSON(&j.Trigger), j.ID)
+			}
+			if err == nil {
+				_, err = tx.ExecContext(ctx, `UPDATE outbox SET installation_id = ?, failures = 0, due_at = 0 WHERE job_id = ?`, installation, j.ID)
+			}
+		}
 		return err
 	})
 }
@@ -154,7 +195,7 @@ type Hold struct {
 
 // SetHold records a hold.
 func (s *Store) SetHold(ctx context.Context, h Hold) error {
-	_, err := s.db.ExecContext(ctx, `INSERT INTO holds VALUES (?, ?) ON CONFLICT DO UPDATE SET until = max(until, excluded.until)`, h.Installation, h.Until.UnixMilli())
+	_, err := s.db.ExecContext(ctx, `INSERT INTO holds VALUES (?, ?) ON CONFLICT (installation_id) DO UPDATE SET until = excluded.until WHERE holds.until < excluded.until`, h.Installation, h.Until.UnixMilli())
 	return err
 }
 
@@ -165,5 +206,5 @@ func (s *Store) Holds(ctx context.Context) ([]Hold, error) {
 		var until sql.NullInt64
 		err := scan(&installation, &until)
 		return Hold{installation, timeOf(until)}, err
-	}, `SELECT installation_id, until FROM holds WHERE until > ?`, s.now().UnixMilli())
+	}, `SELECT installation_id, until FROM holds WHERE until > ? ORDER BY installation_id`, s.now().UnixMilli())
 }

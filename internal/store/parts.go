@@ -13,8 +13,8 @@ var ErrNoKeeping = errors.New("the database has an older format; start `firebrea
 
 // CheckKeeping returns ErrNoKeeping if the database has not been upgraded.
 func (s *Store) CheckKeeping(ctx context.Context) error {
-	found, err := query(ctx, s.reader, column[int], `SELECT 1 FROM sqlite_schema WHERE name = 'record_parts'`)
-	if err == nil && len(found) == 0 {
+	has, err := s.hasTable(ctx, s.reader, "record_parts")
+	if err == nil && !has {
 		return ErrNoKeeping
 	}
 	return err
@@ -49,7 +49,7 @@ type RecordPart struct {
 // isHeld has no subquery that depends on the row, so SQLite runs each only once.
 const isHeld = `(EXISTS (SELECT 1 FROM record_holds WHERE scope = 'all')
 	OR job_id IN (SELECT target FROM record_holds WHERE scope = 'job')
-	OR repository IN (SELECT target FROM record_holds WHERE scope = 'repository')
+	OR (EXISTS (SELECT 1 FROM record_holds WHERE scope = 'repository') AND lower(repository) IN (SELECT lower(target) FROM record_holds WHERE scope = 'repository'))
 	OR repository_id IN (SELECT repository_id FROM record_holds WHERE repository_id IS NOT NULL))`
 
 const selectParts = `SELECT job_id, attempt, part, entry, repository, repository_id, ended_at, bytes, bulky, removed_at, reason, doomed, ` + isHeld + ` FROM record_parts `
@@ -68,7 +68,7 @@ func (s *Store) PartsOf(ctx context.Context, job string, attempt int) ([]RecordP
 
 // DoomedParts returns those whose files are still to be deleted, held or not.
 func (s *Store) DoomedParts(ctx context.Context) ([]RecordPart, error) {
-	return query(ctx, s.reader, scanPart, selectParts+`WHERE doomed`)
+	return query(ctx, s.reader, scanPart, selectParts+`WHERE doomed ORDER BY doomed, job_id, attempt, part`)
 }
 
 // Shelf selects, from the parts that are neither removed nor held, those that ended from From until just before Until.
@@ -121,7 +121,7 @@ func (s *Store) PartTotals(ctx context.Context) ([]PartTotal, error) {
 		err = scan(&t.Part, &t.Records, &t.Bytes, &t.Held, &oldest)
 		t.Oldest = timeOf(oldest)
 		return t, err
-	}, `SELECT part, count(*), sum(bytes), sum(`+isHeld+`), min(ended_at) FROM record_parts WHERE removed_at IS NULL GROUP BY part`)
+	}, `SELECT part, count(*), sum(bytes), count(*) FILTER (WHERE `+isHeld+`), min(ended_at) FROM record_parts WHERE removed_at IS NULL GROUP BY part ORDER BY part`)
 }
 
 // NoteParts takes in what the ledger says before the entry next: the parts of sealed records, and then those that are
@@ -130,7 +130,8 @@ func (s *Store) NoteParts(ctx context.Context, sealed, removed []RecordPart, nex
 	return s.inTx(repeatable(ctx, true), func(tx *sql.Tx) error {
 		for _, p := range sealed {
 			if _, err := tx.ExecContext(ctx, `
-				INSERT OR IGNORE INTO record_parts (job_id, attempt, part, entry, repository, repository_id, ended_at, bytes, bulky) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+				INSERT INTO record_parts (job_id, attempt, part, entry, repository, repository_id, ended_at, bytes, bulky) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+				ON CONFLICT DO NOTHING`,
 				p.Job, p.Attempt, p.Part, p.Entry, p.Repository, p.RepositoryID, p.Ended.UnixMilli(), p.Bytes, p.Bulky); err != nil {
 				return err
 			}
@@ -139,8 +140,8 @@ func (s *Store) NoteParts(ctx context.Context, sealed, removed []RecordPart, nex
 			// After a power cut the seal may have been read again with the part gone already, so the part may have no row.
 			if _, err := tx.ExecContext(ctx, `
 				INSERT INTO record_parts (job_id, attempt, part, entry, repository, repository_id, ended_at, bytes, bulky, removed_at, reason, doomed)
-				SELECT job_id, attempt, ?3, entry, repository, repository_id, ended_at, 0, 0, ?4, ?5, 1 FROM record_parts WHERE job_id = ?1 AND attempt = ?2 LIMIT 1
-				ON CONFLICT DO UPDATE SET removed_at = ?4, reason = ?5, doomed = 1 WHERE removed_at IS NULL`,
+				SELECT job_id, attempt, ?3, entry, repository, repository_id, ended_at, 0, FALSE, ?4, ?5, TRUE FROM record_parts WHERE job_id = ?1 AND attempt = ?2 LIMIT 1
+				ON CONFLICT (job_id, attempt, part) DO UPDATE SET removed_at = ?4, reason = ?5, doomed = TRUE WHERE record_parts.removed_at IS NULL`,
 				p.Job, p.Attempt, p.Part, p.Removed.UnixMilli(), p.Reason); err != nil {
 				return err
 			}
@@ -152,7 +153,7 @@ func (s *Store) NoteParts(ctx context.Context, sealed, removed []RecordPart, nex
 
 // NoteDeleted says that a doomed part's files are gone.
 func (s *Store) NoteDeleted(ctx context.Context, p PartKey) error {
-	_, err := s.db.ExecContext(repeatable(ctx, true), `UPDATE record_parts SET doomed = 0 WHERE job_id = ? AND attempt = ? AND part = ?`, p.Job, p.Attempt, p.Part)
+	_, err := s.db.ExecContext(repeatable(ctx, true), `UPDATE record_parts SET doomed = FALSE WHERE job_id = ? AND attempt = ? AND part = ?`, p.Job, p.Attempt, p.Part)
 	return err
 }
 

@@ -44,8 +44,7 @@ type PoolStatus struct {
 
 // Pools returns them in the order of the daemon's configuration. A database that has not been upgraded has none.
 func (s *Store) Pools(ctx context.Context) ([]PoolStatus, error) {
-	tables, err := query(ctx, s.reader, column[string], `SELECT name FROM sqlite_schema WHERE name = 'pools'`)
-	if err != nil || len(tables) == 0 {
+	if has, err := s.hasTable(ctx, s.reader, "pools"); !has {
 		return nil, err
 	}
 	return query(ctx, s.reader, func(scan scanner) (p PoolStatus, err error) {
@@ -58,6 +57,9 @@ func (s *Store) Pools(ctx context.Context) ([]PoolStatus, error) {
 func (s *Store) SetPools(ctx context.Context, pools []PoolStatus) error {
 	ctx = repeatable(ctx, true)
 	return s.inTx(ctx, func(tx *sql.Tx) error {
+		if err := s.serialize(ctx, tx, "pools"); err != nil {
+			return err
+		}
 		_, err := tx.ExecContext(ctx, `DELETE FROM pools`)
 		for i := 0; err == nil && i < len(pools); i++ {
 			_, err = tx.ExecContext(ctx, `INSERT INTO pools VALUES (?, ?)`, i, asJSON(&pools[i]))
@@ -71,7 +73,7 @@ func (s *Store) SetPools(ctx context.Context, pools []PoolStatus) error {
 func (s *Store) ClaimRunnerScopes(ctx context.Context, scopes []string) (mark string, claimed []string, err error) {
 	err = s.inTx(ctx, func(tx *sql.Tx) error {
 		for _, scope := range scopes {
-			if _, err := tx.ExecContext(ctx, `INSERT OR IGNORE INTO runner_scopes VALUES (?)`, scope); err != nil {
+			if _, err := tx.ExecContext(ctx, `INSERT INTO runner_scopes VALUES (?) ON CONFLICT DO NOTHING`, scope); err != nil {
 				return err
 			}
 		}

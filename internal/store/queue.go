@@ -69,7 +69,7 @@ func (s *Store) SetWant(ctx context.Context, id string, want Want) error {
 }
 
 func (s *Store) setWant(ctx context.Context, tx *sql.Tx, id string, want Want) error {
-	queued, err := query(ctx, tx, column[string], `UPDATE jobs SET waits_for = ? WHERE id = ? AND state = 'queued' RETURNING id`, want, id)
+	queued, err := query(ctx, tx, column[string], `UPDATE jobs SET waits_for = ? WHERE id = ? AND`+rowState+`= 'queued' RETURNING id`, want, id)
 	if len(queued) == 0 {
 		return err
 	}

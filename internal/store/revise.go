@@ -22,6 +22,7 @@ type Revision struct {
 type QueueLimits struct{ Repository, Author int }
 
 // Revise shows revise a commit's current jobs, and makes the change that it returns. It returns the jobs that were added.
+// revise may be called more than once, and only its last answer counts.
 func (s *Store) Revise(ctx context.Context, c Commit, limits QueueLimits, revise func(current []Job) Revision) (added []Job, err error) {
 	return s.MoveAndRevise(ctx, Move{To: Trigger{Commit: c}}, limits, revise)
 }
@@ -30,16 +31,16 @@ func (s *Store) Revise(ctx context.Context, c Commit, limits QueueLimits, revise
 // that order the older commit's jobs have left the queue when the new ones are counted against its limits.
 func (s *Store) MoveAndRevise(ctx context.Context, m Move, limits QueueLimits, revise func(current []Job) Revision) (added []Job, err error) {
 	c := m.To.Commit
-	err = s.change(ctx, func(tx *sql.Tx) error {
+	err = s.changeRepository(ctx, c.RepositoryID, func(tx *sql.Tx) error {
 		if err := s.moveHead(ctx, tx, m); err != nil {
 			return err
 		}
-		current, err := currentJobs(ctx, tx, c)
+		current, err := currentJobs(ctx, tx, c, s.forUpdate())
 		if err != nil {
 			return err
 		}
 		revision := revise(current)
-		added = revision.Add
+		added = slices.Clone(revision.Add)
 		if err := limit(ctx, tx, added, limits); err != nil {
 			return err
 		}
@@ -88,7 +89,7 @@ func newJobID() string { return strings.ToLower(rand.Text()[:12]) }
 
 func (s *Store) insertJob(ctx context.Context, tx *sql.Tx, j *Job) error {
 	replaced, err := query(ctx, tx, column[string], `
-		UPDATE jobs SET current = 0 WHERE current AND repository_id = ? AND head_sha = ? AND name = ? AND trust = ? RETURNING id`,
+		UPDATE jobs SET current = FALSE WHERE current AND repository_id = ? AND head_sha = ? AND name = ? AND trust = ? RETURNING id`,
 		j.RepositoryID, j.HeadSHA, j.Name, j.Trust)
 	if err == nil {
 		err = s.cancel(ctx, tx, replaced, superseded("a newer run of this job took its place"))
@@ -118,7 +119,7 @@ func (s *Store) insertJob(ctx context.Context, tx *sql.Tx, j *Job) error {
 
 func (s *Store) setOutcome(ctx context.Context, tx *sql.Tx, id string, outcome event.Outcome, urgency Urgency) error {
 	_, err := tx.ExecContext(ctx, `UPDATE jobs SET state = 'completed', waits_for = '', outcome_json = ?1,
-		finished_at = iif(`+native+`, ?2, coalesce(finished_at, ?2)) WHERE id = ?3`,
+		finished_at = CASE WHEN`+native+`THEN ?2 ELSE coalesce(finished_at, ?2) END WHERE id = ?3`,
 		asJSON(&outcome), s.now().UnixMilli(), id)
 	if err == nil {
 		err = s.openAttempt(ctx, tx, id)

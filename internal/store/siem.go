@@ -44,7 +44,7 @@ func (s *Store) SIEMCursor(ctx context.Context, name string) (c SIEMCursor, begu
 
 // BeginSIEM gives a destination a cursor, unless it has one.
 func (s *Store) BeginSIEM(ctx context.Context, name string, entry int64) error {
-	_, err := s.db.ExecContext(ctx, `INSERT OR IGNORE INTO siem_cursors (name, entry) VALUES (?, ?)`, name, entry)
+	_, err := s.db.ExecContext(ctx, `INSERT INTO siem_cursors (name, entry) VALUES (?, ?) ON CONFLICT DO NOTHING`, name, entry)
 	return err
 }
 
@@ -52,14 +52,15 @@ func (s *Store) BeginSIEM(ctx context.Context, name string, entry int64) error {
 func (s *Store) AdvanceSIEM(ctx context.Context, c SIEMCursor, sent bool, gaps []SIEMGap) error {
 	return s.inTx(repeatable(ctx, true), func(tx *sql.Tx) error {
 		moved, err := query(ctx, tx, column[int], `
-			UPDATE siem_cursors SET entry = ?1, seq = ?2, sent_at = iif(?3, ?4, sent_at), failing_since = iif(?3, NULL, failing_since), last_error = iif(?3, '', last_error)
+			UPDATE siem_cursors SET entry = ?1, seq = ?2, sent_at = CASE WHEN ?3 THEN ?4 ELSE sent_at END,
+				failing_since = CASE WHEN NOT ?3 THEN failing_since END, last_error = CASE WHEN ?3 THEN '' ELSE last_error END
 			WHERE name = ?5 AND rewinds = ?6 RETURNING 1`, c.Entry, c.Seq, sent, s.now().UnixMilli(), c.Name, c.Rewinds)
 		if err == nil && len(moved) == 0 {
 			return ErrRewound
 		}
 		for _, gap := range gaps {
 			if err == nil {
-				_, err = tx.ExecContext(ctx, `INSERT OR IGNORE INTO siem_gaps (name, entry, line_id, reason) VALUES (?, ?, ?, ?)`, c.Name, gap.Entry, gap.Line, gap.Reason)
+				_, err = tx.ExecContext(ctx, `INSERT INTO siem_gaps (name, entry, line_id, reason) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING`, c.Name, gap.Entry, gap.Line, gap.Reason)
 			}
 		}
 		return err
@@ -69,14 +70,17 @@ func (s *Store) AdvanceSIEM(ctx context.Context, c SIEMCursor, sent bool, gaps [
 // NoteSIEMError keeps why delivery has stopped. With "" it says that it has not.
 func (s *Store) NoteSIEMError(ctx context.Context, name, message string) error {
 	_, err := s.db.ExecContext(repeatable(ctx, true), `
-		UPDATE siem_cursors SET failing_since = iif(?1 = '', NULL, coalesce(failing_since, ?2)), last_error = ?1 WHERE name = ?3`, message, s.now().UnixMilli(), name)
+		UPDATE siem_cursors SET failing_since = CASE WHEN ?1 != '' THEN coalesce(failing_since, ?2) END, last_error = ?1 WHERE name = ?3`, message, s.now().UnixMilli(), name)
 	return err
 }
 
 // SIEMGaps returns how many a destination has, and the first.
 func (s *Store) SIEMGaps(ctx context.Context, name string) (count int64, first SIEMGap, err error) {
-	err = s.reader.QueryRowContext(ctx, `SELECT count(*), coalesce(min(entry), 0), coalesce(line_id, ''), coalesce(reason, '') FROM siem_gaps WHERE name = ?`, name).
+	err = s.reader.QueryRowContext(ctx, `SELECT (SELECT count(*) FROM siem_gaps WHERE name = ?1), entry, line_id, reason FROM siem_gaps WHERE name = ?1 ORDER BY entry LIMIT 1`, name).
 		Scan(&count, &first.Entry, &first.Line, &first.Reason)
+	if errors.Is(err, sql.ErrNoRows) {
+		return 0, first, nil
+	}
 	return count, first, err
 }
 
@@ -84,7 +88,7 @@ func (s *Store) SIEMGaps(ctx context.Context, name string) (count int64, first S
 // The gaps from there on are forgotten, as they will be found again if they remain.
 func (s *Store) RewindSIEM(ctx context.Context, name string, entry int64) error {
 	return s.inTx(ctx, func(tx *sql.Tx) error {
-		_, err := tx.ExecContext(ctx, `UPDATE siem_cursors SET entry = min(entry, ?), seq = 0, rewinds = rewinds + 1 WHERE name = ?`, entry, name)
+		_, err := tx.ExecContext(ctx, `UPDATE siem_cursors SET entry = CASE WHEN entry < ?1 THEN entry ELSE ?1 END, seq = 0, rewinds = rewinds + 1 WHERE name = ?2`, entry, name)
 		if err == nil {
 			_, err = tx.ExecContext(ctx, `DELETE FROM siem_gaps WHERE name = ? AND entry >= ?`, name, entry)
 		}

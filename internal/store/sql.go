@@ -65,12 +65,30 @@ func timeOf(ms sql.NullInt64) time.Time {
 	return time.UnixMilli(ms.Int64).UTC()
 }
 
+// conflictTries is how often a transaction is run while PostgreSQL keeps undoing it to end a deadlock.
+const conflictTries = 5
+
+// inTx may run fn more than once.
 func (s *Store) inTx(ctx context.Context, fn func(*sql.Tx) error) error {
+	for try := 1; ; try++ {
+		if err := s.tryTx(ctx, fn); try == conflictTries || !s.postgres || !database.Conflict(err) {
+			return err
+		}
+	}
+}
+
+func (s *Store) tryTx(ctx context.Context, fn func(*sql.Tx) error) error {
 	tx, err := s.db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}
-	if err := fn(tx); err != nil {
+	if isRepeatable(ctx) {
+		err = s.onPostgres(ctx, tx, `SET LOCAL synchronous_commit = off`)
+	}
+	if err == nil {
+		err = fn(tx)
+	}
+	if err != nil {
 		_ = tx.Rollback()
 		return err
 	}
@@ -82,7 +100,35 @@ func (s *Store) change(ctx context.Context, fn func(*sql.Tx) error) error {
 	if err := s.inTx(ctx, fn); err != nil {
 		return err
 	}
-	wakeUp(s.queueChanged)
-	wakeUp(s.outboxChanged)
+	s.wake(queueTopic | outboxTopic)
 	return nil
+}
+
+// changeRepository is change under lockRepository.
+func (s *Store) changeRepository(ctx context.Context, repository int64, fn func(*sql.Tx) error) error {
+	return s.change(ctx, func(tx *sql.Tx) error {
+		if err := s.lockRepository(ctx, tx, repository); err != nil {
+			return err
+		}
+		return fn(tx)
+	})
+}
+
+// changeJob is change under lockJob.
+func (s *Store) changeJob(ctx context.Context, id string, fn func(*sql.Tx) error) error {
+	return s.change(ctx, func(tx *sql.Tx) error {
+		if err := s.lockJob(ctx, tx, id); err != nil {
+			return err
+		}
+		return fn(tx)
+	})
+}
+
+// affected returns whether a statement changed any row.
+func affected(result sql.Result, err error) (bool, error) {
+	if err != nil {
+		return false, err
+	}
+	rows, err := result.RowsAffected()
+	return rows > 0, err
 }

@@ -7,6 +7,7 @@ package store
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
 	"embed"
 	"errors"
@@ -35,21 +36,35 @@ const (
 	oldestOpened = 1
 )
 
-//go:embed migrations/*.sql
+//go:embed migrations/*.sql migrations/postgres/*.sql
 var migrations embed.FS
 
 // Store is an open database. Several processes may have it open.
 type Store struct {
-	// db is the one connection that writes. Readers have their own, and so never hold it up.
+	// db writes, and on SQLite is one connection. Readers have their own, and so never hold it up.
 	db, reader *sql.DB
+	postgres bool
 	tasks      *river.Client[*sql.Tx]
 	now        func() time.Time
+	node string
 	// upgraded says that the database is known to have the latest format.
 	upgraded bool
 	// taskPoll is how soon a task begins that has only become due, or that another process has added.
 	taskPoll time.Duration
+	// rescuePoll is how often the tasks of dead nodes are looked for.
+	rescuePoll time.Duration
 
 	taskAdded, queueChanged, outboxChanged chan struct{}
+
+	// These are for PostgreSQL. untold has the topics that other nodes have yet to hear of.
+	session    *database.Session
+	disconnect func()
+	untold     atomic.Uint32
+	toTell     chan struct{}
+
+	// locks has those that this Store holds. Each channel is closed when its lock is freed.
+	locksMu sync.Mutex
+	locks   map[string]chan struct{}
 
 	arrivalsMu sync.Mutex
 	arrivals   []*arrival
@@ -59,8 +74,23 @@ type Store struct {
 	checkpointing  sync.Mutex
 }
 
-// Create opens the database in dir, making or upgrading it as needed. It is for the daemon.
+func newStore(daemon bool) *Store {
+	s := &Store{
+		now: time.Now, upgraded: daemon, taskPoll: 250 * time.Millisecond, rescuePoll: 3 * time.Second,
+		taskAdded: make(chan struct{}, 1), queueChanged: make(chan struct{}, 1), outboxChanged: make(chan struct{}, 1),
+		toTell: make(chan struct{}, 1), locks: map[string]chan struct{}{}, disconnect: func() {},
+	}
+	if daemon {
+		s.node = strings.ToLower(rand.Text()[:16])
+	}
+	return s
+}
+
+// Create opens the database, making or upgrading it as needed. It is for the daemon.
 func Create(ctx context.Context, place config.Place) (*Store, error) {
+	if place.URL != "" {
+		return openPostgres(ctx, place, true)
+	}
 	dir := place.Dir
 	// SQLite gives its other files the mode of this one.
 	f, err := os.OpenFile(filepath.Join(dir, fileName), os.O_RDONLY|os.O_CREATE, 0o600)
@@ -71,14 +101,17 @@ func Create(ctx context.Context, place config.Place) (*Store, error) {
 	return open(ctx, dir, true)
 }
 
-// Exists reports whether a daemon has made a database in dir, or may have.
-func Exists(dir string) bool {
-	_, err := os.Stat(filepath.Join(dir, fileName))
-	return !errors.Is(err, fs.ErrNotExist)
+// Exists reports whether a daemon has made a database, or may have.
+func Exists(place config.Place) bool {
+	_, err := os.Stat(filepath.Join(place.Dir, fileName))
+	return place.URL != "" || !errors.Is(err, fs.ErrNotExist)
 }
 
-// Open opens the database that a daemon has made in dir.
+// Open opens the database that a daemon has made.
 func Open(ctx context.Context, place config.Place) (*Store, error) {
+	if place.URL != "" {
+		return openPostgres(ctx, place, false)
+	}
 	dir := place.Dir
 	switch err := access(dir); {
 	case errors.Is(err, fs.ErrNotExist):
@@ -89,8 +122,13 @@ func Open(ctx context.Context, place config.Place) (*Store, error) {
 	return open(ctx, dir, false)
 }
 
-// Writable reports whether dir has a database that this user could change.
-func Writable(dir string) bool { return access(dir) == nil }
+// Writable reports whether there is a database that this user could change. For PostgreSQL only a password that is out of reach says no.
+func Writable(place config.Place) bool {
+	if place.URL == "" {
+		return access(place.Dir) == nil
+	}
+	return place.PasswordFile == "" || !errors.Is(unix.Access(place.PasswordFile, unix.R_OK), fs.ErrPermission)
+}
 
 // access must not open the file: closing any descriptor of it would drop the locks that SQLite holds in this process.
 func access(dir string) error {
@@ -118,22 +156,28 @@ func open(ctx context.Context, dir string, upgrade bool) (*Store, error) {
 	reader.SetMaxIdleConns(readers)
 	// SQLite has one writer. Waiting for a connection is fairer than retrying a lock.
 	db.SetMaxOpenConns(1)
-	s := &Store{
-		db: db, reader: reader, now: time.Now, upgraded: upgrade, taskPoll: 250 * time.Millisecond,
-		taskAdded: make(chan struct{}, 1), queueChanged: make(chan struct{}, 1), outboxChanged: make(chan struct{}, 1),
-	}
-	if err = s.migrate(ctx, upgrade); err == nil {
-		s.tasks, err = river.NewClient[*sql.Tx](s.riverDriver(), &river.Config{Logger: slog.New(slog.DiscardHandler)})
-	}
-	if err != nil {
+	s := newStore(upgrade)
+	s.db, s.reader = db, reader
+	if err := s.prepare(ctx, upgrade); err != nil {
 		return nil, errors.Join(fmt.Errorf("open %s: %w", dsn.Path, err), s.Close())
 	}
 	return s, nil
 }
 
+func (s *Store) prepare(ctx context.Context, upgrade bool) (err error) {
+	if err = s.migrate(ctx, upgrade); err == nil {
+		s.tasks, err = river.NewClient[*sql.Tx](s.riverDriver(), &river.Config{Logger: slog.New(slog.DiscardHandler)})
+	}
+	return err
+}
+
 func (s *Store) migrate(ctx context.Context, upgrade bool) error {
-	files, _ := fs.Sub(migrations, "migrations")
-	ours, err := goose.NewProvider(goose.DialectSQLite3, s.db, files)
+	dialect, folder := goose.DialectSQLite3, "migrations"
+	if s.postgres {
+		dialect, folder = goose.DialectPostgres, "migrations/postgres"
+	}
+	files, _ := fs.Sub(migrations, folder)
+	ours, err := goose.NewProvider(dialect, s.db, files)
 	if err != nil {
 		return err
 	}
@@ -148,7 +192,7 @@ func (s *Store) migrate(ctx context.Context, upgrade bool) error {
 	case !upgrade:
 		return nil
 	}
-	rivers, err := rivermigrate.New(riversqlite.New(s.db), &rivermigrate.Config{Logger: slog.New(slog.DiscardHandler)})
+	rivers, err := rivermigrate.New(s.plainDriver(), &rivermigrate.Config{Logger: slog.New(slog.DiscardHandler)})
 	if err == nil {
 		_, err = rivers.Migrate(ctx, rivermigrate.DirectionUp, nil)
 	}
@@ -159,7 +203,10 @@ func (s *Store) migrate(ctx context.Context, upgrade bool) error {
 }
 
 // Close closes the database.
-func (s *Store) Close() error { return errors.Join(s.reader.Close(), s.db.Close()) }
+func (s *Store) Close() error {
+	s.disconnect()
+	return errors.Join(s.reader.Close(), s.db.Close())
+}
 
 // Ping reports whether the database answers.
 func (s *Store) Ping(ctx context.Context) error {

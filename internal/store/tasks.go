@@ -69,8 +69,8 @@ func (s *Store) Command(ctx context.Context, verb Verb, job string) error {
 
 // CommandBy is Command for an account whose right to give it has been checked.
 func (s *Store) CommandBy(ctx context.Context, verb Verb, job string, by event.Account) error {
-	_, err := s.tasks.Insert(ctx, CommandTask{rand.Text(), verb, job, by}, nil)
-	wakeUp(s.taskAdded)
+	_, err := s.tasks.Insert(ctx, CommandTask{rand.Text(), verb, database.Storable(job), by}, nil)
+	s.wake(taskTopic)
 	return err
 }
 
@@ -89,20 +89,34 @@ func (backoff) NextRetry(task *rivertype.JobRow) time.Time {
 	return time.Now().Add(Backoff(len(task.Errors)))
 }
 
-// StartTasks runs tasks until stop is called. Only the daemon that holds the state folder's lock may call it.
+// storableError is a task's error in words that River can keep in PostgreSQL. Otherwise the task would never be marked as ended.
+type storableError struct{ error }
+
+func (e storableError) Error() string { return database.Storable(e.error.Error()) }
+func (e storableError) Unwrap() error { return e.error }
+
+// StartTasks runs tasks until stop is called. On SQLite, only the daemon that holds the state folder's lock may call it.
 func (s *Store) StartTasks(ctx context.Context, workers *river.Workers, log *slog.Logger) (stop func(), err error) {
-	// Whatever is marked as running was the last daemon's. River alone would wait an hour to be sure.
-	_, err = s.db.ExecContext(ctx, `UPDATE river_job SET state = 'available', attempt = max(attempt - 1, 0) WHERE state = 'running'`)
-	if err != nil {
-		return nil, err
+	if !s.postgres {
+		// Whatever is marked as running was the last daemon's. River alone would wait an hour to be sure.
+		_, err = s.db.ExecContext(ctx, `UPDATE river_job SET state = 'available', attempt = max(attempt - 1, 0) WHERE state = 'running'`)
+		if err != nil {
+			return nil, err
+		}
 	}
+	var working sync.Map
 	client, err := river.NewClient[*sql.Tx](s.riverDriver(), &river.Config{
-		Workers: workers, Logger: log, RetryPolicy: backoff{},
+		ID: s.node, Workers: workers, Logger: log, RetryPolicy: backoff{},
 		Queues:        map[string]river.QueueConfig{planQueue: {MaxWorkers: planners}},
 		FetchCooldown: 10 * time.Millisecond, FetchPollInterval: s.taskPoll, JobTimeout: 30 * time.Minute,
-		// River's notes of which task has begun and ended are repeatable. What the task itself writes is not.
-		Middleware: []rivertype.Middleware{river.WorkerMiddlewareFunc(func(ctx context.Context, _ *rivertype.JobRow, work func(context.Context) error) error {
-			return work(repeatable(ctx, false))
+		Middleware: []rivertype.Middleware{river.WorkerMiddlewareFunc(func(ctx context.Context, task *rivertype.JobRow, work func(context.Context) error) error {
+			working.Store(task.ID, task)
+			defer working.CompareAndDelete(task.ID, task)
+			// River's notes of which task has begun and ended are repeatable. What the task itself writes is not.
+			if err := work(repeatable(ctx, false)); err != nil {
+				return storableError{err}
+			}
+			return nil
 		})},
 	})
 	if err == nil {
@@ -111,7 +125,14 @@ func (s *Store) StartTasks(ctx context.Context, workers *river.Workers, log *slo
 	if err != nil {
 		return nil, err
 	}
+	rescuing, stopRescuing := context.WithCancel(context.WithoutCancel(ctx))
+	var rescuer sync.WaitGroup
+	if s.postgres {
+		rescuer.Go(func() { s.rescueTasks(rescuing, &working, log) })
+	}
 	return func() {
+		stopRescuing()
+		rescuer.Wait()
 		// What is cut short here is still in the database at the next start.
 		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 		defer cancel()
