@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"math"
 )
 
 // Attempt is one run of a job, and has one record. A job that ended without running has an attempt 0.

@@ -6,6 +6,8 @@ import (
 	"database/sql/driver"
 	"encoding/json"
 	"time"
+
+	"github.com/firebreak-ci/firebreak/internal/database"
 )
 
 type (

@@ -17,16 +17,18 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pressly/goose/v3"
 	"github.com/riverqueue/river"
-	"github.com/riverqueue/river/riverdriver/riversqlite"
 	"github.com/riverqueue/river/rivermigrate"
 	"golang.org/x/sys/unix"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/database"
 )
 
 const (
@@ -43,10 +45,10 @@ var migrations embed.FS
 type Store struct {
 	// db writes, and on SQLite is one connection. Readers have their own, and so never hold it up.
 	db, reader *sql.DB
-	postgres bool
+	postgres   bool
 	tasks      *river.Client[*sql.Tx]
 	now        func() time.Time
-	node string
+	node       string
 	// upgraded says that the database is known to have the latest format.
 	upgraded bool
 	// taskPoll is how soon a task begins that has only become due, or that another process has added.

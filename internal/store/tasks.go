@@ -5,11 +5,13 @@ import (
 	"crypto/rand"
 	"database/sql"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/rivertype"
 
+	"github.com/firebreak-ci/firebreak/internal/database"
 	"github.com/firebreak-ci/firebreak/internal/event"
 )
 

@@ -131,7 +131,9 @@ func (s *Server) run(program string, args ...string) error {
 	return nil
 }
 
-func (s *Server) start() error { return s.run("pg_ctl", "start", "-D", "data", "-l", "log", "-t", "300") }
+func (s *Server) start() error {
+	return s.run("pg_ctl", "start", "-D", "data", "-l", "log", "-t", "300")
+}
 
 func (s *Server) remove() {
 	_ = s.alive.Close()
