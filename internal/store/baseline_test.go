@@ -19,34 +19,36 @@ func pushedToMain(sha string) Job {
 }
 
 func TestBaselineIsTheDefaultBranchsLastPass(t *testing.T) {
-	r := newRig(t)
-	run := func(sha string, change func(*Job), outcome event.Outcome) Job {
-		job := pushedToMain(sha)
-		change(&job)
-		if r.put(QueueLimits{100, 100}, job); job.Outcome == nil {
-			must.Do(t, r.Finish(t.Context(), r.claim(), outcome))
+	atBoth(t, func(t *testing.T, place config.Place) {
+		r := rigAt(t, place)
+		run := func(sha string, change func(*Job), outcome event.Outcome) Job {
+			job := pushedToMain(sha)
+			change(&job)
+			if r.put(QueueLimits{100, 100}, job); job.Outcome == nil {
+				must.Do(t, r.Finish(t.Context(), r.claim(), outcome))
+			}
+			return job
 		}
-		return job
-	}
-	baseline := func() string { return must.Get(r.Baseline(t.Context(), pushedToMain("new"))).HeadSHA }
-	_, err := r.Baseline(t.Context(), pushedToMain("new"))
-	must.Equal(t, "with no run", errors.Is(err, ErrNoJob), true)
+		baseline := func() string { return must.Get(r.Baseline(t.Context(), pushedToMain("new"))).HeadSHA }
+		_, err := r.Baseline(t.Context(), pushedToMain("new"))
+		must.Equal(t, "with no run", errors.Is(err, ErrNoJob), true)
 
-	run("older", func(*Job) {}, passed)
-	run("last", func(*Job) {}, passed)
-	failed := run("failed", func(*Job) {}, event.Outcome{Conclusion: event.Failure})
-	feature := run("feature", func(j *Job) { j.Branch = "feature" }, passed)
-	fork := run("fork", func(j *Job) { j.Trust = Untrusted }, passed)
-	run("pull", func(j *Job) { j.Event = jobfile.PullRequest }, passed)
-	run("other job", func(j *Job) { j.Name = "lint" }, passed)
-	run("other repository", func(j *Job) { j.RepositoryID = 6 }, passed)
-	run("never ran", func(j *Job) { j.Outcome = &passed }, passed)
-	must.Equal(t, "baseline", baseline(), "last")
+		run("older", func(*Job) {}, passed)
+		run("last", func(*Job) {}, passed)
+		failed := run("failed", func(*Job) {}, event.Outcome{Conclusion: event.Failure})
+		feature := run("feature", func(j *Job) { j.Branch = "feature" }, passed)
+		fork := run("fork", func(j *Job) { j.Trust = Untrusted }, passed)
+		run("pull", func(j *Job) { j.Event = jobfile.PullRequest }, passed)
+		run("other job", func(j *Job) { j.Name = "lint" }, passed)
+		run("other repository", func(j *Job) { j.RepositoryID = 6 }, passed)
+		run("never ran", func(j *Job) { j.Outcome = &passed }, passed)
+		must.Equal(t, "baseline", baseline(), "last")
 
-	for tip, want := range map[Trigger]string{failed.Trigger: "last", fork.Trigger: "last", feature.Trigger: "feature"} {
-		must.Do(t, r.MoveHead(t.Context(), "refs/heads/main", tip, ""))
-		must.Equal(t, "with the tip at "+tip.HeadSHA, baseline(), want)
-	}
+		for tip, want := range map[Trigger]string{failed.Trigger: "last", fork.Trigger: "last", feature.Trigger: "feature"} {
+			must.Do(t, r.MoveHead(t.Context(), "refs/heads/main", tip, ""))
+			must.Equal(t, "with the tip at "+tip.HeadSHA, baseline(), want)
+		}
+	})
 }
 
 func TestADatabaseOfTheFirstFormatIsUpgraded(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
+	"github.com/firebreak-ci/firebreak/internal/rig/postgres"
 )
 
 func listedJob(n int) Job {
@@ -43,13 +44,22 @@ func createAt(t testing.TB, dir string, format int64) *Store {
 }
 
 func TestListFindsWhatAPassOverAllJobsWould(t *testing.T) {
-	// Half of the jobs are from before there was a list.
-	dir, ctx := t.TempDir(), t.Context()
-	s := createAt(t, dir, 3)
-	added := addListed(t, s, 0, 30)
-	must.Do(t, s.Close())
-	s = must.Get(Create(ctx, config.In(dir)))
-	defer s.Close()
+	// On SQLite, half of the jobs are from before there was a list.
+	t.Run("sqlite", func(t *testing.T) {
+		dir := t.TempDir()
+		s := createAt(t, dir, 3)
+		added := addListed(t, s, 0, 30)
+		must.Do(t, s.Close())
+		checkList(t, daemonAt(t, config.In(dir)), added)
+	})
+	t.Run("postgres", func(t *testing.T) {
+		s := daemonAt(t, placeAt(t, postgres.New(t)))
+		checkList(t, s, addListed(t, s, 0, 30))
+	})
+}
+
+func checkList(t *testing.T, s *Store, added []Job) {
+	ctx := t.Context()
 	for i, j := range append(added, addListed(t, s, 30, 60)...) {
 		if j.Outcome == nil && i%3 > 0 {
 			if must.Get(s.Claim(ctx, j.ID)); i%3 > 1 {
