@@ -1,4 +1,4 @@
-// Command firebreak-agent is PID 1 of a Firebreak VM. Build it with CGO_ENABLED=0.
+// Command firebreak-agent is PID 1 of a Firebreak VM. It is a static program, however it is built.
 package main
 
 import (

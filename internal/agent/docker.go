@@ -7,10 +7,8 @@ import (
 	"io"
 	"net"
 	"os"
-	"os/user"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -127,9 +125,8 @@ func (d *dockerd) listen() error {
 	if err != nil {
 		return err
 	}
-	if group, err := user.LookupGroup("docker"); err == nil {
-		id, _ := strconv.Atoi(group.Gid)
-		_ = os.Chown(d.socket, 0, id)
+	if gid, found := findGroup("docker"); found {
+		_ = os.Chown(d.socket, 0, int(gid))
 	}
 	if d.standIn, err = os.Stat(d.socket); err != nil {
 		return errors.Join(err, l.Close())
