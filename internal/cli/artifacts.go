@@ -13,6 +13,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
+	"github.com/firebreak-ci/firebreak/internal/owner"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
 	"github.com/firebreak-ci/firebreak/internal/units"
@@ -36,7 +37,10 @@ func (v *jobsView) addArtifacts(add addJobCommand) {
 		}
 		var files []joblog.File
 		if dir != "" {
-			files, err = joblog.Extract(blob, dir, v.config.Limits.Artifacts)
+			err = owner.AsCaller(func() (err error) {
+				files, err = joblog.Extract(blob, dir, v.config.Limits.Artifacts)
+				return err
+			})
 		} else {
 			files, err = joblog.List(blob, v.config.Limits.Artifacts)
 		}
@@ -90,19 +94,33 @@ func copyOut(blob io.Reader, path string) error {
 		_, err := io.Copy(os.Stdout, blob)
 		return err
 	}
-	if err := checkOutputFile(path); err != nil {
+	var f *os.File
+	err := owner.AsCaller(func() (err error) {
+		if err = checkOutputFile(path); err == nil {
+			f, err = os.CreateTemp(filepath.Dir(path), ".firebreak-partial-")
+		}
 		return err
-	}
-	f, err := os.CreateTemp(filepath.Dir(path), ".firebreak-partial-")
+	})
 	if err != nil {
 		return err
 	}
-	defer os.Remove(f.Name())
 	_, err = io.Copy(f, blob)
-	if err := errors.Join(err, f.Chmod(0o644), f.Close()); err != nil {
+	return owner.AsCaller(func() error {
+		defer os.Remove(f.Name())
+		if err := errors.Join(err, f.Chmod(0o644), f.Close()); err != nil {
+			return err
+		}
+		return os.Rename(f.Name(), path)
+	})
+}
+
+// openGiven opens a file that the command line names.
+func openGiven(path string) (f *os.File, err error) {
+	err = owner.AsCaller(func() (err error) {
+		f, err = os.Open(path)
 		return err
-	}
-	return os.Rename(f.Name(), path)
+	})
+	return f, err
 }
 
 // checkOutputFile is for a file that is written beside its place and then renamed, which would replace a device or a link.

@@ -93,7 +93,7 @@ func readAnchor(given string) (record.Anchor, error) {
 	if digest, err := record.ParseDigest(given); err == nil {
 		return record.Anchor{Name: "--against", Seal: digest}, nil
 	}
-	f, err := os.Open(given)
+	f, err := openGiven(given)
 	if errors.Is(err, fs.ErrNotExist) {
 		return record.Anchor{}, errors.New("it is neither a file nor a digest, which is sha256: and 64 hex digits")
 	} else if err != nil {

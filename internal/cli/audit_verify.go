@@ -87,7 +87,7 @@ func readKeys(given string) ([]record.PublicKey, error) {
 	} else if strings.Contains(given, "-----BEGIN") {
 		return nil, fmt.Errorf("--key: %w", err)
 	}
-	f, err := os.Open(given)
+	f, err := openGiven(given)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("--key: %.100q is neither a file nor a public key; `firebreak audit key` prints one", given)
 	} else if err != nil {

@@ -31,7 +31,7 @@ type listedCache struct {
 func cacheCommand() *cobra.Command {
 	var asJSON, all bool
 	cmd := group("cache", "List and remove the caches of jobs")
-	configFile := addConfigFlag(cmd, configUsage)
+	configFile := addHostConfigFlag(cmd, configUsage)
 	cmd.PersistentFlags().BoolVar(&asJSON, "json", false, "print JSON")
 	var c *config.Config
 	open := func() (store cache.Store, entries []cache.Entry, err error) {

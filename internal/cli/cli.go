@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/owner"
 	"github.com/firebreak-ci/firebreak/internal/report"
 	"github.com/firebreak-ci/firebreak/internal/text"
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
@@ -112,8 +113,21 @@ func writeJSON[T any](w io.Writer, value T) error {
 }
 
 // configFlag is --config.
-type configFlag struct{ path string }
+type configFlag struct {
+	path string
+	// host says that the command stays root. It must then touch state_dir only within owner.Do.
+	host bool
+}
 
+// addHostConfigFlag is addConfigFlag for a command that makes VMs or keeps their files.
+func addHostConfigFlag(cmd *cobra.Command, usage string) *configFlag {
+	f := addConfigFlag(cmd, usage)
+	f.host = true
+	return f
+}
+
+// addConfigFlag is for a command on control's state. Once root has loaded the file, it is that state's owner for good,
+// and reaches the files that the command line names through owner.AsCaller.
 func addConfigFlag(cmd *cobra.Command, usage string) *configFlag {
 	f := &configFlag{}
 	cmd.PersistentFlags().StringVar(&f.path, "config", "", usage)
@@ -123,17 +137,29 @@ func addConfigFlag(cmd *cobra.Command, usage string) *configFlag {
 const configUsage = "the operator's configuration `FILE` (default " + config.DefaultPath + ")"
 
 // load reads the named file, or else the one at the default path.
-func (f *configFlag) load() (*config.Config, error) {
-	if f.path == "" {
-		return config.Load(config.DefaultPath)
+func (f *configFlag) load() (c *config.Config, err error) {
+	err = owner.AsCaller(func() (err error) {
+		c, err = config.Load(cmp.Or(f.path, config.DefaultPath))
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
-	return config.Load(f.path)
+	return c, f.actFor(c)
+}
+
+func (f *configFlag) actFor(c *config.Config) (err error) {
+	if !f.host {
+		_, err = owner.Become(c)
+	}
+	return err
 }
 
 // loadOrDefault is load for commands that can do without a file.
 func (f *configFlag) loadOrDefault() (*config.Config, error) {
 	if _, err := os.Stat(config.DefaultPath); f.path == "" && errors.Is(err, fs.ErrNotExist) {
-		return config.Default(), nil
+		c := config.Default()
+		return c, f.actFor(c)
 	}
 	return f.load()
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/github"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/machine"
+	"github.com/firebreak-ci/firebreak/internal/owner"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
 	"github.com/firebreak-ci/firebreak/internal/units"
@@ -30,7 +31,7 @@ func doctorCommand() *cobra.Command {
 	var backend string
 	cmd := &cobra.Command{Use: "doctor", Short: "Check this host by booting a real VM, and say how to fix what is wrong", Args: cobra.NoArgs}
 	cmd.Flags().StringVar(&backend, "backend", "", "the `VMM`: auto, firecracker or qemu")
-	configFile := addConfigFlag(cmd, configUsage)
+	configFile := addHostConfigFlag(cmd, configUsage)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		c, err := configFile.loadOrDefault()
 		if err != nil {
@@ -155,7 +156,7 @@ func (d *doctor) examineDaemon(ctx context.Context, c *config.Config) {
 	}
 	d.examineSignIn(c, registered)
 	if ledger.Exists(c) {
-		d.check("audit", "the ledger can be signed", examineAudit(ctx, c))
+		d.check("audit", "the ledger can be signed", owner.Do(c, func() error { return examineAudit(ctx, c) }))
 	}
 }
 

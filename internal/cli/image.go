@@ -28,7 +28,7 @@ func imageCommand() *cobra.Command {
 	list := &cobra.Command{Use: "list", Short: "List the stored images", Args: cobra.NoArgs}
 	list.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	cmd := group("image", "Build, import, list and remove images", list)
-	configFile := addConfigFlag(cmd, configUsage)
+	configFile := addHostConfigFlag(cmd, configUsage)
 	cmd.AddCommand(imageBuildCommand(configFile), imageImportCommand(configFile), imageRemoveCommand(configFile), imagePruneCommand(configFile))
 
 	list.RunE = func(*cobra.Command, []string) error {

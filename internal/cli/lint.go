@@ -27,7 +27,7 @@ func lintCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVarP(&dir, "directory", "C", ".", "the checkout's `DIR`")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the jobs as they were understood")
-	configFile := addConfigFlag(cmd, "also check an operator's `FILE`, and apply its ceilings")
+	configFile := addHostConfigFlag(cmd, "also check an operator's `FILE`, and apply its ceilings")
 	cmd.RunE = func(_ *cobra.Command, args []string) (err error) {
 		c := config.Default()
 		if configFile.path != "" {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
+	"github.com/firebreak-ci/firebreak/internal/owner"
 	"github.com/firebreak-ci/firebreak/internal/store"
 )
 
@@ -16,10 +17,13 @@ func logAction(ctx context.Context, c *config.Config, verb ledger.Verb, target, 
 	if !store.Writable(c.Place()) {
 		return nil
 	}
-	l, err := ledger.Open(ctx, c)
-	if err == nil {
-		err = errors.Join(l.Act(ctx, ledger.Action{Actor: ledger.LocalActor(), Verb: verb, Target: target, Detail: detail}), l.Close())
-	}
+	err := owner.Do(c, func() error {
+		l, err := ledger.Open(ctx, c)
+		if err != nil {
+			return err
+		}
+		return errors.Join(l.Act(ctx, ledger.Action{Actor: ledger.LocalActor(), Verb: verb, Target: target, Detail: detail}), l.Close())
+	})
 	if err != nil {
 		return fmt.Errorf("this cannot be entered in the audit log: %w", err)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/actions/program"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/daemon"
+	"github.com/firebreak-ci/firebreak/internal/owner"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
 )
@@ -117,9 +118,13 @@ func poolNotes(p store.PoolStatus) []string {
 }
 
 // programWarning leaves a program that is missing or damaged to the pools, which say why.
-func programWarning(c *config.Config) string {
-	p, _ := program.Stored(c)
-	return p.Warning(time.Now(), c.Actions.Runner.WarnBefore)
+func programWarning(c *config.Config) (warning string) {
+	_ = owner.AsCaller(func() error {
+		p, err := program.Stored(c)
+		warning = p.Warning(time.Now(), c.Actions.Runner.WarnBefore)
+		return err
+	})
+	return warning
 }
 
 func printAllowlist(ctx context.Context, c *config.Config, name string, forks bool) error {

@@ -15,6 +15,8 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/daemon"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/machine"
+	"github.com/firebreak-ci/firebreak/internal/owner"
+	"github.com/firebreak-ci/firebreak/internal/report"
 	"github.com/firebreak-ci/firebreak/internal/source"
 	"github.com/firebreak-ci/firebreak/internal/store"
 )
@@ -55,22 +57,17 @@ The exit status is the job's own, 124 after a time-out, or 125 if Firebreak fail
 }
 
 func (f *replayFlags) prepare(ctx context.Context, id string) (local localJob, err error) {
+	f.config.host = true
 	c, err := f.config.loadOrDefault()
 	if err != nil {
 		return local, err
 	}
-	db, err := store.Open(ctx, c.Place())
-	if err != nil {
-		return local, err
-	}
-	job, err := findStoredJob(ctx, db, id)
-	if err := errors.Join(err, db.Close()); err != nil {
-		return local, err
-	}
-	if err := refuseActions(c, job); err != nil {
-		return local, err
-	}
-	past, err := joblog.Report(c.StateDir, job)
+	var job store.Job
+	var past *report.Report
+	err = owner.Do(c, func() (err error) {
+		job, past, err = pastJob(ctx, c, id)
+		return err
+	})
 	if err != nil {
 		return local, err
 	}
@@ -115,6 +112,22 @@ func (f *replayFlags) prepare(ctx context.Context, id string) (local localJob, e
 		err = fmt.Errorf("the image that job %s ran on (%s) has been pruned; `firebreak jobs retry %[1]s` runs it on today's: %[3]w", job.ID, job.Plan.Rights.Image, err)
 	}
 	return local, err
+}
+
+func pastJob(ctx context.Context, c *config.Config, id string) (job store.Job, past *report.Report, err error) {
+	db, err := store.Open(ctx, c.Place())
+	if err != nil {
+		return job, past, err
+	}
+	job, err = findStoredJob(ctx, db, id)
+	if err := errors.Join(err, db.Close()); err != nil {
+		return job, past, err
+	}
+	if err := refuseActions(c, job); err != nil {
+		return job, past, err
+	}
+	past, err = joblog.Report(c.StateDir, job)
+	return job, past, err
 }
 
 func mirroredSource(ctx context.Context, c *config.Config, job store.Job) (machine.Source, error) {

@@ -61,7 +61,7 @@ The exit status is the job's own, 124 after a time-out, or 125 if Firebreak fail
 	flags.BoolVar(&f.learn, "learn", false, "let trusted code reach every public host, and then print the smallest egress block that it needs")
 	flags.BoolVar(&f.noCache, "no-cache", false, "start the job's cache empty, and do not save it")
 	f.add(cmd)
-	f.config = addConfigFlag(cmd, "take folders, limits and ceilings from an operator's `FILE`")
+	f.config = addHostConfigFlag(cmd, "take folders, limits and ceilings from an operator's `FILE`")
 	return cmd
 }
 

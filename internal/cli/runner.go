@@ -35,7 +35,7 @@ func runnerCommand() *cobra.Command {
 		return nil
 	})
 	cmd := group("runner", "Show, update and import GitHub's runner program", show, update, imp)
-	configFile := addConfigFlag(cmd, configUsage)
+	configFile := addHostConfigFlag(cmd, configUsage)
 	asJSON := cmd.PersistentFlags().Bool("json", false, "print JSON")
 
 	printing := func(get func(context.Context, *config.Config, []string) (program.Program, error)) func(*cobra.Command, []string) error {

@@ -26,7 +26,7 @@ The exit status is 1 if a guard failed, or if an attempt could not be shown to h
 	}
 	cmd.Flags().StringVar(&backend, "backend", "", "the `VMM`: auto, firecracker or qemu")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	configFile := addConfigFlag(cmd, configUsage)
+	configFile := addHostConfigFlag(cmd, configUsage)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		c, err := configFile.loadOrDefault()
 		if err != nil {

@@ -12,7 +12,7 @@ import (
 
 func serveCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "serve", Short: "Take GitHub's webhooks and run pull requests", Args: cobra.NoArgs}
-	configFile := addConfigFlag(cmd, configUsage)
+	configFile := addHostConfigFlag(cmd, configUsage)
 	role := cmd.Flags().String("role", "", "run only this `ROLE`, control or worker (default both)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		roles, err := config.ParseRole(*role)

@@ -47,6 +47,8 @@ type Config struct {
 	Audit        Audit
 	Web          Web
 	Actions      Actions
+	// AllowUnconfinedGit lets control run without root on a kernel that cannot confine git.
+	AllowUnconfinedGit bool
 }
 
 // Approval says which pull requests from forks wait for a maintainer.

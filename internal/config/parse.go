@@ -66,6 +66,7 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 			"requests_per_hour":   count(&c.GitHub.RequestsPerHour),
 			"redeliver_every":     func(v value) { c.GitHub.RedeliverEvery = v.Duration() },
 		}),
+		"git": section(fields{"allow_unconfined": func(v value) { c.AllowUnconfinedGit = v.Bool() }}),
 		"vm": section(fields{
 			"backend":         parsed(&c.VM.Backend, ParseBackend),
 			"allow_emulation": func(v value) { c.VM.AllowEmulation = v.Bool() },

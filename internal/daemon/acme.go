@@ -17,6 +17,7 @@ import (
 	"golang.org/x/net/idna"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/owner"
 	"github.com/firebreak-ci/firebreak/internal/uplink"
 )
 
@@ -25,6 +26,29 @@ type acmeCertificate struct {
 	manager *autocert.Manager
 	name    string
 	issued  atomic.Bool
+}
+
+// ownedCache lets `setup`, which is root, leave a certificate that control can read.
+type ownedCache struct {
+	config *config.Config
+	dir    autocert.DirCache
+}
+
+func (o ownedCache) Get(ctx context.Context, name string) (data []byte, err error) {
+	err = owner.Do(o.config, func() (err error) {
+		data, err = o.dir.Get(context.WithoutCancel(ctx), name)
+		return err
+	})
+	return data, err
+}
+
+func (o ownedCache) Put(ctx context.Context, name string, data []byte) error {
+	// A cancelled one would go on in the background, as root again.
+	return owner.Do(o.config, func() error { return o.dir.Put(context.WithoutCancel(ctx), name, data) })
+}
+
+func (o ownedCache) Delete(ctx context.Context, name string) error {
+	return owner.Do(o.config, func() error { return o.dir.Delete(context.WithoutCancel(ctx), name) })
 }
 
 // ACMEClient returns a client for the configured authority.
@@ -53,7 +77,7 @@ func acmeName(c *config.Config) string {
 func newACME(c *config.Config) (*acmeCertificate, error) {
 	// autocert ignores a cache that it cannot write, and would ask for a new certificate at every start.
 	dir := acmeDir(c)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := owner.Do(c, func() error { return os.MkdirAll(dir, 0o700) }); err != nil {
 		return nil, fmt.Errorf("tls.acme keeps its certificate under state_dir: %w", err)
 	}
 	client, err := ACMEClient(*c.TLS.ACME, c.Egress.Uplink())
@@ -63,7 +87,7 @@ func newACME(c *config.Config) (*acmeCertificate, error) {
 	name := acmeName(c)
 	return &acmeCertificate{name: name, manager: &autocert.Manager{
 		Client: client, Email: c.TLS.ACME.Email, Prompt: func(string) bool { return c.TLS.ACME.AcceptTerms },
-		Cache: autocert.DirCache(dir), HostPolicy: autocert.HostWhitelist(name),
+		Cache: ownedCache{c, autocert.DirCache(dir)}, HostPolicy: autocert.HostWhitelist(name),
 	}}, nil
 }
 

@@ -10,7 +10,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/firebreak-ci/firebreak/internal/github"
+	"github.com/firebreak-ci/firebreak/internal/owner"
 	"github.com/firebreak-ci/firebreak/internal/retention"
+	"github.com/firebreak-ci/firebreak/internal/source"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/jobs"
 	"github.com/firebreak-ci/firebreak/webhook"
@@ -20,6 +22,9 @@ import (
 func (d *daemon) serveControl(ctx context.Context, group *errgroup.Group) error {
 	c, logger := d.Config, d.Log
 	if err := c.CheckServe(); err != nil {
+		return err
+	}
+	if err := errors.Join(owner.CheckControl(c), source.Guard(c, func(err error) { logger.Warn(err) })); err != nil {
 		return err
 	}
 	secret, secretErr := c.GitHub.WebhookSecret()

@@ -14,6 +14,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/filelock"
 	"github.com/firebreak-ci/firebreak/internal/machine"
+	"github.com/firebreak-ci/firebreak/internal/owner"
 )
 
 // Options says what a daemon is.
@@ -57,9 +58,12 @@ func lockFile(c *config.Config) string { return filepath.Join(c.StateDir, "daemo
 
 // Running reports whether a daemon with the control role is using this configuration's state_dir.
 func Running(c *config.Config) bool {
-	lock, err := filelock.Try(lockFile(c))
-	if err == nil {
-		_ = lock.Close()
-	}
+	err := owner.Do(c, func() error {
+		lock, err := filelock.Try(lockFile(c))
+		if err != nil {
+			return err
+		}
+		return lock.Close()
+	})
 	return errors.Is(err, filelock.ErrHeld)
 }

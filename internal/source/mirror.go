@@ -24,6 +24,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/osthread"
+	"github.com/firebreak-ci/firebreak/internal/owner"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/internal/uplink"
 	"github.com/firebreak-ci/firebreak/rootfs"
@@ -45,11 +46,16 @@ type Mirrors struct {
 	Dir string
 	// UID is who git runs as, if this process is root.
 	UID int
+	// AllowUnconfined lets git run under this process's own uid where the kernel cannot confine it.
+	AllowUnconfined bool
 	// Limit bounds one fetch and one pack. KeepFree is what a fetch must leave of the disk.
 	Limit, KeepFree units.Size
 	Uplink          uplink.Route
 	// Warn, if set, is told of failures that only cost time.
 	Warn func(error)
+
+	// owner is set where root uses the mirrors of another user, as whom git then runs.
+	owner *owner.User
 
 	states  sync.Map // repository id to *state
 	standby standby
@@ -70,7 +76,14 @@ type state struct {
 
 // MirrorsOf returns the daemon's mirrors.
 func MirrorsOf(c *config.Config) *Mirrors {
-	return &Mirrors{Dir: filepath.Join(c.StateDir, "mirrors"), UID: c.VM.FirstUID, Limit: c.Limits.Source, KeepFree: c.Limits.FreeDisk, Uplink: c.Egress.Uplink()}
+	ms := &Mirrors{
+		Dir: filepath.Join(c.StateDir, "mirrors"), UID: c.VM.FirstUID, AllowUnconfined: c.AllowUnconfinedGit,
+		Limit: c.Limits.Source, KeepFree: c.Limits.FreeDisk, Uplink: c.Egress.Uplink(),
+	}
+	if u, other := owner.Of(c); other {
+		ms.owner = &u
+	}
+	return ms
 }
 
 // Mirror is one repository's objects.
@@ -369,8 +382,8 @@ func (m Mirror) git(ctx context.Context, c call, stdout io.Writer) error {
 	// Git yields to the daemon, which must acknowledge deliveries in time. In a session of its own it would get a full share however nice it is.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	if os.Geteuid() != 0 {
-		return runGit(cmd, c.args[0], stdout, cmd.Run)
+	if os.Geteuid() != 0 || m.owner != nil {
+		return runGit(cmd, c.args[0], stdout, func() error { return m.runAsOwner(cmd) })
 	}
 	// As PID 1 of a namespace, git takes its helpers with it when this process dies.
 	cmd.Dir = mountPoint
