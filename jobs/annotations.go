@@ -2,16 +2,19 @@ package jobs
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 
 	"github.com/firebreak-ci/firebreak/internal/annotate"
+	"github.com/firebreak-ci/firebreak/internal/archive"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/store"
 )
 
 // annotationsOf returns the same list each time for a completed job, so that sending it can go on where it stopped.
-func (s *Service) annotationsOf(ctx context.Context, job store.Job) joblog.Annotations {
+func (s *Service) annotationsOf(ctx context.Context, job store.Job, dir joblog.Dir, sealed bool) (joblog.Annotations, error) {
 	var list []annotate.Annotation
 	for _, p := range job.Plan.Problems {
 		list = append(list, annotate.Annotation{
@@ -19,14 +22,23 @@ func (s *Service) annotationsOf(ctx context.Context, job store.Job) joblog.Annot
 		})
 	}
 	if job.State != store.Completed || job.Attempt == 0 {
-		return joblog.Annotations{List: list}
+		return joblog.Annotations{List: list}, nil
 	}
-	return s.findAnnotations(ctx, job)
+	// A copy may lack the end of the log until it is sealed, and would then give another list.
+	if kept, ok := dir.Annotations(); ok || !sealed && dir != s.archive.Own(job.ID, job.Attempt) {
+		return kept, nil
+	}
+	dir, err := s.archive.Dir(ctx, job.ID, job.Attempt, record.LogFile, record.JUnitFile)
+	if errors.Is(err, archive.ErrMismatch) {
+		return joblog.Annotations{}, nil
+	} else if err != nil {
+		return joblog.Annotations{}, err
+	}
+	return s.findAnnotations(ctx, job, dir), nil
 }
 
 // findAnnotations reads an ended attempt's log once. A large one takes seconds, so that is done before the Check's turn in the outbox.
-func (s *Service) findAnnotations(ctx context.Context, job store.Job) (found joblog.Annotations) {
-	dir := joblog.Of(s.config.StateDir, job.ID, job.Attempt)
+func (s *Service) findAnnotations(ctx context.Context, job store.Job, dir joblog.Dir) (found joblog.Annotations) {
 	if kept, ok := dir.Annotations(); ok {
 		return kept
 	}

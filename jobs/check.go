@@ -20,7 +20,7 @@ var conclusions = map[event.Conclusion]github.Conclusion{
 }
 
 // checkOf returns a job's Check as it should be now, without its annotations.
-func (s *Service) checkOf(job store.Job, seal string, annotationsLeftOut int) github.Check {
+func (s *Service) checkOf(job store.Job, dir joblog.Dir, seal string, annotationsLeftOut int) github.Check {
 	check := github.Check{Name: job.Check.Name, HeadSHA: job.HeadSHA, ExternalID: job.ID, Status: github.Queued, StartedAt: job.Started.Truncate(time.Second)}
 	switch {
 	case job.State == store.Completed:
@@ -40,13 +40,13 @@ func (s *Service) checkOf(job store.Job, seal string, annotationsLeftOut int) gi
 	if ask := job.Asks(); ask != nil {
 		about.Difference = ask.Difference
 	}
-	r, err := joblog.Report(s.config.StateDir, job)
+	r, err := dir.Report(job)
 	if err != nil {
 		s.log.WithField("job", job.ID).WithError(err).Error("the job's events cannot be read")
 		r = report.New(nil)
 		r.Add(event.Event{Finished: job.Outcome})
 	}
-	about.LogTail = joblog.Of(s.config.StateDir, job.ID, job.Attempt).Tail(report.LogTail)
+	about.LogTail = dir.Tail(report.LogTail)
 	shown := r.Check(about)
 	// The pages work only at the root of a host.
 	if strings.Count(s.config.PublicURL, "/") == 2 {

@@ -216,8 +216,9 @@ func (s *Service) finish(ctx context.Context, l store.Lease, outcome event.Outco
 	}
 	s.rush.end(l)
 	outcome = s.conclude(ctx, a, outcome)
-	s.findAnnotations(ctx, a.job)
+	s.findAnnotations(ctx, a.job, s.archive.Own(l.Job, l.Attempt))
 	s.findNews(ctx, a.job)
+	s.flush(ctx, l)
 	return s.store.Finish(ctx, l, outcome)
 }
 

@@ -50,5 +50,5 @@ func TestACheckPointsOutWhatIsNew(t *testing.T) {
 
 	merge(using("b.test", "2"))
 	seal := must.Get(r.lastAttempt(t.Context(), compared)).Seal
-	must.Equal(t, "a complete Check", r.checkOf(compared, seal, 0).Output.Summary, before)
+	must.Equal(t, "a complete Check", r.checkOf(compared, r.archive.Own(compared.ID, compared.Attempt), seal, 0).Output.Summary, before)
 }

@@ -132,8 +132,15 @@ func (s *sender) send(ctx context.Context, letter store.Letter) error {
 	}
 	// With requests to spare, a Check is seen to be queued even if its job started at once.
 	announce := job.Check.ID == 0 && job.State == store.Running && s.canSpare()
-	found := s.annotationsOf(ctx, job)
-	check, annotations := s.checkOf(job, last.Seal, found.LeftOut), found.List
+	dir, err := s.filesForCheck(ctx, job)
+	if err != nil {
+		return err
+	}
+	found, err := s.annotationsOf(ctx, job, dir, last.Seal != "")
+	if err != nil {
+		return err
+	}
+	check, annotations := s.checkOf(job, dir, last.Seal, found.LeftOut), found.List
 	if announce {
 		check.Status, check.StartedAt = github.Queued, time.Time{}
 	}

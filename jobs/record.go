@@ -36,9 +36,12 @@ func (s *Service) openRecord(ctx context.Context, job store.Job, began time.Time
 	if err != nil {
 		return nil, err
 	}
-	w, err := joblog.Of(s.config.StateDir, job.ID, job.Attempt).Create(s.config.Limits.Log)
+	w, err := s.archive.Own(job.ID, job.Attempt).Create(s.config.Limits.Log)
 	if err != nil {
 		return nil, err
+	}
+	if job.Attempt > 0 {
+		s.follow(job)
 	}
 	return w, w.Append(event.Event{Time: began.UTC(), Job: &about})
 }
@@ -92,6 +95,7 @@ func (s *Service) closeRecord(ctx context.Context, a *attempt, teardown *event.T
 	a.publishing.Wait()
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	s.archive.Unfollow(a.job.ID, a.job.Attempt)
 	if a.record != nil {
 		// Without its last event, a record that has lost another cannot pass for whole.
 		if teardown != nil && !a.unrecorded {

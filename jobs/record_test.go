@@ -60,7 +60,7 @@ func TestA16ARecordSaysWhoCausedTheJobAndItsCheckShowsTheSeal(t *testing.T) {
 	must.Equal(t, "it has a GUID", about.Delivery != "", true)
 	below := Service{config: new(*r.config), log: r.log}
 	below.config.PublicURL += "/ci"
-	must.Equal(t, "the link where there are no pages", below.checkOf(r.lastJob(), "", 0).DetailsURL, "")
+	must.Equal(t, "the link where there are no pages", below.checkOf(r.lastJob(), joblog.Dir(t.TempDir()), "", 0).DetailsURL, "")
 	must.Equal(t, "the end", fmt.Sprint(p.Outcome.Conclusion, *p.Teardown), "success{true }")
 	var resolved []string
 	for _, e := range r.entries() {

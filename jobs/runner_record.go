@@ -242,6 +242,7 @@ func (r *runnerRecord) Close(ctx context.Context, end actions.Ending) error {
 
 // complete waits out a failing database, or the row would end as interrupted beside a record that says otherwise.
 func (r *runnerRecord) complete(shutdown context.Context, outcome event.Outcome) error {
+	r.s.flush(shutdown, r.attempt.lease())
 	for {
 		err := r.s.store.Finish(context.WithoutCancel(shutdown), r.attempt.lease(), outcome)
 		if err == nil || errors.Is(err, store.ErrStale) || !sleep(shutdown, renewEvery) {

@@ -94,7 +94,7 @@ func (l *life) row() store.Job  { return must.Get(l.r.store.Job(l.r.t.Context(),
 func (l *life) dir() joblog.Dir { return joblog.Of(l.r.config.StateDir, l.attempt.job.ID, 1) }
 func (l *life) log() string     { return string(must.Get(os.ReadFile(l.dir().Log()))) }
 func (l *life) fetched() event.Fetched {
-	return *must.Get(joblog.Report(l.r.config.StateDir, l.row())).Fetched
+	return *must.Get(l.r.archive.Report(l.r.t.Context(), l.row())).Fetched
 }
 
 // result returns how the job ended, on which the row and a seal of this status must agree.

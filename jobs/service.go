@@ -21,6 +21,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/actions/hosts"
 	"github.com/firebreak-ci/firebreak/internal/actions/program"
+	"github.com/firebreak-ci/firebreak/internal/archive"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/github"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
@@ -51,6 +52,8 @@ type Service struct {
 	attempts sync.Map // store.Lease to *attempt
 
 	sealer sealer
+	// archive is the ledger's, once that is open.
+	archive *archive.Archive
 
 	rush rush
 	// usedMirrors has the repositories whose mirrors are to be made ready for their next commit.
@@ -74,7 +77,7 @@ func NewService(c *config.Config, s *store.Store, app *github.App, log *logrus.E
 	mirrors := source.MirrorsOf(c)
 	mirrors.Warn = func(err error) { log.WithError(err).Warn("a mirror is slower than it should be") }
 	service := &Service{
-		config: c, store: s, github: app, log: log, progressEvery: 10 * time.Second, landingTime: 15 * time.Second,
+		config: c, store: s, archive: archive.In(c.StateDir), github: app, log: log, progressEvery: 10 * time.Second, landingTime: 15 * time.Second,
 		claimWait: claimWait, reportWait: reportWait, mirrors: mirrors, rush: rush{limit: rushTime}, usedMirrors: make(chan int64, 8),
 		expectations: make(chan []machine.Shape, 4), noticed: make(chan github.WorkflowJob, maxNoticed), sealer: sealer{woken: make(chan struct{}, 1)},
 	}
@@ -94,7 +97,8 @@ func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 	if s.sealer.ledger, err = ledger.Open(ctx, s.config); err != nil {
 		return nil, err
 	}
-	if err := s.sealer.ledger.Ready(ctx); err != nil {
+	s.archive = s.sealer.ledger.Archive()
+	if err := errors.Join(s.sealer.ledger.Ready(ctx), s.archive.Check(ctx)); err != nil {
 		return nil, errors.Join(err, s.sealer.ledger.Close())
 	}
 	workers := river.NewWorkers()
@@ -123,6 +127,7 @@ func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 	every(s.config.GitHub.RedeliverEvery, "asking for missed deliveries", s.redeliver)
 	background.Go(func() { s.sendChecks(ctx) })
 	background.Go(func() { s.sealRecords(ctx) })
+	background.Go(func() { s.keepArchive(ctx) })
 	background.Go(func() { s.prepareMirrors(ctx) })
 	return func() {
 		cancel()

@@ -139,7 +139,7 @@ func (t *trace) describe(id int64) (Exposed, error) {
 		e.Seq, e.Time = h.Restored.Seq, h.Restored.Time
 	}
 	e.Packages, e.MorePackages = cut(e.Packages, maxListed)
-	f, err := t.index.filesOf(h.ref(), h.Seal)
+	f, err := t.index.filesOf(t.ctx, h.ref(), h.Seal, record.EventsFile)
 	if err == nil {
 		e.After, err = aftermath(t.ctx, f, e.Seq)
 	}

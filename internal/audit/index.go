@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"github.com/firebreak-ci/firebreak/internal/archive"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/store"
@@ -15,6 +16,7 @@ import (
 type entrySource interface {
 	Entries(ctx context.Context, from int64, limit int) ([]ledger.Entry, error)
 	EntriesOf(ctx context.Context, job string) ([]ledger.Entry, error)
+	Archive() *archive.Archive
 }
 
 // Index is the open index. It is safe for concurrent use, and several processes may have it open.

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/firebreak-ci/firebreak/internal/archive"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/record"
@@ -28,13 +29,15 @@ func (f *fault) Error() string { return f.detail }
 
 // Passing reports an error that is not a file's doing, and that may be gone at the next try.
 func Passing(err error) bool {
-	return slices.ContainsFunc([]error{context.Canceled, context.DeadlineExceeded, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM},
+	return slices.ContainsFunc([]error{archive.ErrUnavailable, context.Canceled, context.DeadlineExceeded, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM},
 		func(kind error) bool { return errors.Is(err, kind) })
 }
 
 func faultOf(err error) *fault {
 	if f, is := errors.AsType[*fault](err); is {
 		return f
+	} else if errors.Is(err, archive.ErrMismatch) {
+		return &fault{GapMismatch, err.Error()}
 	}
 	return &fault{GapUnreadable, err.Error()}
 }
@@ -47,10 +50,9 @@ type files struct {
 }
 
 // filesOf needs no key: the digest that the ledger has for a seal vouches for it.
-func (x *Index) filesOf(r Ref, seal record.Digest) (files, error) {
-	f := files{dir: joblog.Of(x.config.StateDir, r.Job, r.Attempt)}
-	if seal == "" {
-		return f, nil
+func (x *Index) filesOf(ctx context.Context, r Ref, seal record.Digest, name record.Name) (f files, err error) {
+	if f.dir, err = x.ledger.Archive().Dir(ctx, r.Job, r.Attempt, record.SealFile, name); err != nil || seal == "" {
+		return f, err
 	}
 	statement, digest, err := f.dir.Statement()
 	if _, unread := errors.AsType[*fs.PathError](err); unread {
@@ -115,7 +117,7 @@ func blankFor(h header, err error) (*summary, error) {
 
 func (x *Index) summariseSealed(ctx context.Context, e ledger.Entry) (*summary, error) {
 	unknown := nameless(e)
-	f, err := x.filesOf(unknown.ref(), e.Seal.Digest)
+	f, err := x.filesOf(ctx, unknown.ref(), e.Seal.Digest, record.EventsFile)
 	if err != nil {
 		return blankFor(unknown, err)
 	}
@@ -143,7 +145,10 @@ func nameless(e ledger.Entry) header {
 // summariseUnsealed takes the job to be running up to a.Ended, unless its events say otherwise.
 func (x *Index) summariseUnsealed(ctx context.Context, a Attempt) (*summary, error) {
 	s := newSummariser(a, x.config.Audit.Findings)
-	f, _ := x.filesOf(a.ref(), "")
+	f, err := x.filesOf(ctx, a.ref(), "", record.EventsFile)
+	if err != nil {
+		return blankFor(s.header, err)
+	}
 	skipped, err := f.events(ctx, func(l record.Line) {
 		if s.add(l); l.Seq == 1 {
 			s.Began = l.Time

@@ -125,7 +125,7 @@ func (v *view) findInLog(id int64, h header) (match *LogMatch, err error) {
 	if slices.Contains(h.Gaps, GapLogRemoved) {
 		return nil, nil
 	}
-	f, err := v.index.filesOf(h.ref(), h.Seal)
+	f, err := v.index.filesOf(v.ctx, h.ref(), h.Seal, record.LogFile)
 	if err == nil {
 		err = f.read(record.LogFile, func(log io.Reader) (whole bool, err error) {
 			match, err = findText(v.ctx, log, v.Text)

@@ -11,9 +11,11 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/firebreak-ci/firebreak/internal/archive"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/owner"
+	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
 	"github.com/firebreak-ci/firebreak/internal/units"
@@ -25,9 +27,18 @@ func (v *jobsView) addArtifacts(add addJobCommand) {
 		if err := v.checkKept(ctx, job, ledger.Artifacts); err != nil {
 			return err
 		}
-		blob, err := os.Open(joblog.Of(v.stateDir, job.ID, job.Attempt).Artifacts())
+		records, done, err := ledger.OpenArchive(ctx, v.config)
+		if err != nil {
+			return err
+		}
+		defer done()
+		from, err := records.Dir(ctx, job.ID, job.Attempt, record.ArtifactsFile)
+		if err != nil {
+			return err
+		}
+		blob, err := os.Open(from.Artifacts())
 		if errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("job %s has no artifacts: %s", job.ID, v.whyNoArtifacts(job))
+			return fmt.Errorf("job %s has no artifacts: %s", job.ID, whyNoArtifacts(ctx, records, job))
 		} else if err != nil {
 			return err
 		}
@@ -66,8 +77,8 @@ func (v *jobsView) printFiles(files []joblog.File) error {
 	return table.Flush()
 }
 
-func (v *jobsView) whyNoArtifacts(job store.Job) string {
-	r, err := joblog.Report(v.stateDir, job)
+func whyNoArtifacts(ctx context.Context, records *archive.Archive, job store.Job) string {
+	r, err := records.Report(ctx, job)
 	switch {
 	case err != nil:
 		return err.Error()
@@ -79,6 +90,8 @@ func (v *jobsView) whyNoArtifacts(job store.Job) string {
 		return "it ended before they were collected"
 	case r.Artifacts.Error != "":
 		return r.Artifacts.Error
+	case r.Artifacts.Kept() && records.Shared():
+		return "they have not reached the bucket, or have been deleted"
 	case r.Artifacts.Kept():
 		return "they have been deleted"
 	default:

@@ -24,7 +24,7 @@ func (v *auditView) exportCommand() *cobra.Command {
 			return err
 		}
 		// With no daemon, nothing is writing to the record, and nothing is about to seal it.
-		if options.Unsealed = options.Unsealed || of.seal == nil && !daemon.Running(v.config); of.seal == nil && !options.Unsealed {
+		if options.Unsealed = options.Unsealed || of.seal == nil && !v.config.Fleet() && !daemon.Running(v.config); of.seal == nil && !options.Unsealed {
 			return of.unsealed()
 		}
 		err = writeOut(output, func(w io.Writer) error { return v.ledger.ExportWith(ctx, w, of.job, of.attempt, options) })

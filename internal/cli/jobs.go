@@ -13,10 +13,9 @@ import (
 
 // jobsView is what the jobs commands share. They read the daemon's state folder, and work while it is down.
 type jobsView struct {
-	db       *store.Store
-	config   *config.Config
-	stateDir string
-	asJSON   bool
+	db     *store.Store
+	config *config.Config
+	asJSON bool
 }
 
 func jobsCommand() *cobra.Command {
@@ -33,7 +32,7 @@ func jobsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			v.config, v.stateDir = c, c.StateDir
+			v.config = c
 			if v.db, err = store.Open(cmd.Context(), c.Place()); err != nil {
 				return err
 			}

@@ -10,8 +10,8 @@ import (
 	"os/signal"
 	"time"
 
-	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
+	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/retention"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
@@ -20,14 +20,25 @@ import (
 type logFlags struct{ follow, raw, console bool }
 
 func (v *jobsView) logs(ctx context.Context, job store.Job, f logFlags) error {
-	signal.Reset() // there is nothing to clean up, and a blocked write must not outlast Ctrl-C
-	part := ledger.Logs
-	if v.asJSON && !f.console {
-		part = ledger.Events
+	name := record.LogFile
+	if f.console {
+		name = record.ConsoleFile
+	} else if v.asJSON {
+		name = record.EventsFile
 	}
-	if err := v.checkKept(ctx, job, part); err != nil {
+	if err := v.checkKept(ctx, job, name.Part()); err != nil {
 		return err
 	}
+	records, done, err := ledger.OpenArchive(ctx, v.config)
+	if err != nil {
+		return err
+	}
+	defer done()
+	pause := 100 * time.Millisecond
+	if records.Shared() {
+		pause = 500 * time.Millisecond // each look is a request to the bucket
+	}
+	signal.Reset() // there is nothing to clean up but copies, and a blocked write must not outlast Ctrl-C
 	if job.Plan.Actions != nil && job.State != store.Completed && !f.console && !v.asJSON {
 		say("the log of an Actions job comes from GitHub when the job has ended")
 	}
@@ -39,13 +50,17 @@ func (v *jobsView) logs(ctx context.Context, job store.Job, f logFlags) error {
 		out = plain
 	}
 	var offset int64
-	for attempt := job.Attempt; ; time.Sleep(100 * time.Millisecond) {
+	for attempt := job.Attempt; ; time.Sleep(pause) {
 		if job.Attempt != attempt && offset > 0 {
 			say("the job was interrupted, and has started again")
 			offset = 0
 		}
 		attempt = job.Attempt
-		n, err := copyFrom(out, v.logPath(job, f), offset)
+		dir, err := records.Dir(ctx, job.ID, job.Attempt, name)
+		if err != nil {
+			return err
+		}
+		n, err := copyFrom(out, dir.Path(name), offset)
 		if offset += n; err != nil || !f.follow || job.State == store.Completed {
 			return err
 		}
@@ -63,18 +78,6 @@ func (v *jobsView) checkKept(ctx context.Context, job store.Job, part ledger.Par
 		return fmt.Errorf("job %s: %s", job.ID, removed)
 	}
 	return err
-}
-
-func (v *jobsView) logPath(job store.Job, f logFlags) string {
-	dir := joblog.Of(v.stateDir, job.ID, job.Attempt)
-	switch {
-	case f.console:
-		return dir.Console()
-	case v.asJSON:
-		return dir.Events()
-	default:
-		return dir.Log()
-	}
 }
 
 func copyFrom(w io.Writer, path string, offset int64) (int64, error) {

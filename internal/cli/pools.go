@@ -16,6 +16,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/actions/program"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/daemon"
+	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/owner"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
@@ -141,7 +142,12 @@ func printAllowlist(ctx context.Context, c *config.Config, name string, forks bo
 	if err != nil {
 		return err
 	}
-	network, notes, err := observed.Allowlist(c.StateDir, pool, jobs, forks)
+	records, done, err := ledger.OpenArchive(ctx, c)
+	if err != nil {
+		return err
+	}
+	defer done()
+	network, notes, err := observed.Allowlist(ctx, records, pool, jobs, forks)
 	if err != nil {
 		return err
 	}

@@ -13,7 +13,6 @@ import (
 	"github.com/firebreak-ci/firebreak/images"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/daemon"
-	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/internal/owner"
 	"github.com/firebreak-ci/firebreak/internal/report"
@@ -126,7 +125,7 @@ func pastJob(ctx context.Context, c *config.Config, id string) (job store.Job, p
 	if err := refuseActions(c, job); err != nil {
 		return job, past, err
 	}
-	past, err = joblog.Report(c.StateDir, job)
+	past, err = reportOf(ctx, c, job)
 	return job, past, err
 }
 

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
-	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/report"
 	"github.com/firebreak-ci/firebreak/internal/retention"
@@ -107,8 +107,17 @@ func (v *jobsView) list(ctx context.Context, limit uint) error {
 	return table.Flush()
 }
 
+func reportOf(ctx context.Context, c *config.Config, job store.Job) (*report.Report, error) {
+	records, done, err := ledger.OpenArchive(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	return records.Report(ctx, job)
+}
+
 func (v *jobsView) show(ctx context.Context, job store.Job) error {
-	r, err := joblog.Report(v.stateDir, job)
+	r, err := reportOf(ctx, v.config, job)
 	if err != nil {
 		return err
 	}

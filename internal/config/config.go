@@ -31,6 +31,7 @@ type Config struct {
 	PublicURL    string
 	TLS          TLS
 	Approval     Approval
+	Storage      Storage
 	StateDir     string
 	ImageDir     string
 	Database     Database
@@ -217,7 +218,7 @@ func (c *Config) CheckServe() error {
 		need(c.GitHub.ClientSecretFile == "", "github.client_secret_file", "a file that holds a client secret of the App")
 		need(c.PublicURL == "", "public_url", "the address to which GitHub sends people back after they sign in")
 	}
-	return errors.Join(append(errs, c.CheckTLS(), c.Credentials.Check(), c.Egress.CheckFiles(), c.Audit.SIEM.CheckFiles(), c.CheckPools())...)
+	return errors.Join(append(errs, c.CheckStorage(), c.CheckTLS(), c.Credentials.Check(), c.Egress.CheckFiles(), c.Audit.SIEM.CheckFiles(), c.CheckPools())...)
 }
 
 // CheckPools is the part of CheckServe that is about Actions pools.

@@ -49,6 +49,7 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 		"repositories": list(&c.Repositories, parseRepository),
 
 		"database":               parsed(&c.Database.URL, parseDatabase),
+		"storage":                func(v value) { c.Storage.read(v, file) },
 		"database_password_file": parsed(&c.Database.PasswordFile, file),
 		"worker":                 func(v value) { c.Worker.read(v, file) },
 

@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"github.com/firebreak-ci/firebreak/internal/annotate"
+	"github.com/firebreak-ci/firebreak/internal/record"
 )
 
 // Annotations is what was found in an attempt's log and JUnit files.
@@ -14,11 +15,12 @@ type Annotations struct {
 	LeftOut int `json:"left_out,omitempty"`
 }
 
-func (d Dir) annotations() string { return string(d) + "/annotations.json" }
+// AnnotationsFile is covered by no seal, and goes with the log, which it quotes.
+const AnnotationsFile record.Name = "annotations.json"
 
 // Annotations returns what KeepAnnotations was given, if anything.
 func (d Dir) Annotations() (a Annotations, ok bool) {
-	data, err := os.ReadFile(d.annotations())
+	data, err := os.ReadFile(d.Path(AnnotationsFile))
 	// Older records have the bare list.
 	return a, err == nil && (json.Unmarshal(data, &a) == nil || json.Unmarshal(data, &a.List) == nil)
 }
@@ -29,5 +31,5 @@ func (d Dir) KeepAnnotations(a Annotations) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(d.annotations(), data, 0o600)
+	return os.WriteFile(d.Path(AnnotationsFile), data, 0o600)
 }

@@ -25,7 +25,7 @@ import (
 // Dir is the folder of one attempt.
 type Dir string
 
-// Of returns the folder of an attempt.
+// Of returns the folder in which an attempt is written. Readers ask package archive, since it may be on another node.
 func Of(stateDir, job string, attempt int) Dir {
 	return Dir(filepath.Join(stateDir, "jobs", job, strconv.Itoa(attempt)))
 }
@@ -45,16 +45,15 @@ func (d Dir) Seal() string { return d.Path(record.SealFile) }
 // Path returns the path of one of the record's files.
 func (d Dir) Path(name record.Name) string { return string(d) + "/" + string(name) }
 
-// Report sums up a job from the events of its last attempt. The outcome is the database's.
-func Report(stateDir string, job store.Job) (*report.Report, error) {
-	dir := Of(stateDir, job.ID, job.Attempt)
-	r, _, err := dir.read(job.Plan.Work.StepNames())
+// Report sums up a job from the events of its last attempt, whose folder this is. The outcome is the database's.
+func (d Dir) Report(job store.Job) (*report.Report, error) {
+	r, _, err := d.read(job.Plan.Work.StepNames())
 	if err != nil {
 		return nil, err
 	}
 	if job.Outcome != nil {
 		r.Add(event.Event{Time: job.Finished, Finished: job.Outcome})
-		r.News = dir.readNews()
+		r.News = d.readNews()
 	}
 	return r, nil
 }

@@ -4,21 +4,27 @@ import (
 	"encoding/json"
 	"os"
 
+	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/report"
 	"github.com/firebreak-ci/firebreak/internal/store"
 )
 
-func (d Dir) news() string { return string(d) + "/news.json" }
+// NewsFile is covered by no seal, and goes with the events.
+const NewsFile record.Name = "news.json"
 
 // Compare keeps with a job's record what it used and an earlier run did not, so that its Check says the same
 // ever after. It keeps nothing if either record is gone or torn, since what that run used is then not known.
-func Compare(stateDir string, job, earlier store.Job) error {
-	dir := Of(stateDir, job.ID, job.Attempt)
-	now, whole, err := dir.read(nil)
+// find is called only if the earlier record is needed.
+func (d Dir) Compare(earlier store.Job, find func() (Dir, error)) error {
+	now, whole, err := d.read(nil)
 	if !whole || len(now.Egress) == 0 {
 		return err
 	}
-	then, whole, err := Of(stateDir, earlier.ID, earlier.Attempt).read(nil)
+	other, err := find()
+	if err != nil {
+		return err
+	}
+	then, whole, err := other.read(nil)
 	if !whole {
 		return err
 	}
@@ -28,11 +34,11 @@ func Compare(stateDir string, job, earlier store.Job) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(dir.news(), data, 0o600)
+	return os.WriteFile(d.Path(NewsFile), data, 0o600)
 }
 
 func (d Dir) readNews() (news *report.News) {
-	if data, err := os.ReadFile(d.news()); err != nil || json.Unmarshal(data, &news) != nil {
+	if data, err := os.ReadFile(d.Path(NewsFile)); err != nil || json.Unmarshal(data, &news) != nil {
 		return nil
 	}
 	return news

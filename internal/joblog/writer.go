@@ -32,7 +32,11 @@ type Writer struct {
 
 // Create makes the files. The log is cut at limit. A record that has events or a seal is refused, with fs.ErrExist.
 func (d Dir) Create(limit units.Size) (*Writer, error) {
-	if err := os.MkdirAll(string(d), 0o700); err != nil {
+	err := os.MkdirAll(string(d), 0o700)
+	if errors.Is(err, fs.ErrNotExist) { // the job's folder has just gone, with an earlier attempt's
+		err = os.MkdirAll(string(d), 0o700)
+	}
+	if err != nil {
 		return nil, err
 	}
 	for _, path := range []string{d.Events(), d.Seal()} {

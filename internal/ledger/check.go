@@ -7,17 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
 
 	"golang.org/x/mod/sumdb/tlog"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/archive"
 	"github.com/firebreak-ci/firebreak/internal/record"
 )
 
@@ -93,11 +89,14 @@ func (l *Ledger) Check(ctx context.Context, anchors ...record.Anchor) (h Health,
 	}
 	for some := range slices.Chunk(seals, stretch) {
 		verdicts, errs := make([]record.Verdict, len(some)), make([]error, len(some))
-		var group errgroup.Group
+		group, ctx := errgroup.WithContext(ctx)
 		group.SetLimit(runtime.GOMAXPROCS(0))
 		for i, s := range some {
 			group.Go(func() error {
-				verdicts[i], errs[i] = l.Verify(ctx, s.Job, s.Attempt)
+				verdicts[i], errs[i] = l.verify(ctx, s.Job, s.Attempt, true)
+				if errors.Is(errs[i], archive.ErrUnavailable) { // which is no verdict on the record
+					return errs[i]
+				}
 				return ctx.Err()
 			})
 		}
@@ -168,38 +167,23 @@ func (t tables) hasHashes(index int64, want []tlog.Hash) error {
 
 // findStrays looks for seals that the ledger lacks.
 func (l *Ledger) findStrays(ctx context.Context, h *Health, seals []Seal) error {
-	known := make(map[joblog.Dir]bool, len(seals))
+	seen := make(map[Seal]bool, len(seals))
 	for _, s := range seals {
-		known[joblog.Of(l.stateDir, s.Job, s.Attempt)] = true
+		seen[Seal{Job: s.Job, Attempt: s.Attempt}] = true
 	}
-	root := filepath.Dir(filepath.Dir(string(joblog.Of(l.stateDir, "job", 0))))
-	jobs, err := os.ReadDir(root)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	for _, job := range jobs {
-		attempts, _ := os.ReadDir(filepath.Join(root, job.Name())) // retention may just have taken it
-		for _, folder := range attempts {
-			attempt, err := strconv.Atoi(folder.Name())
-			dir := joblog.Of(l.stateDir, job.Name(), attempt)
-			if err != nil || known[dir] {
-				continue
-			}
-			if _, err := os.Stat(dir.Seal()); err != nil {
-				continue
-			}
-			// The write lock waits for a seal that is being made.
-			err = within(ctx, l.db, func(t tables) error {
-				seal, _, err := t.leavesOf(job.Name(), attempt)
-				if err == nil && seal == nil {
-					h.Fail("job %s, attempt %d has a seal that is not in the ledger: its entry was removed, or a crash came before it, which the daemon's next start mends", job.Name(), attempt)
-				}
-				return err
-			})
-			if err != nil {
-				return err
-			}
+	return l.archive.Seals(ctx, func(job string, attempt int) error {
+		found := Seal{Job: job, Attempt: attempt}
+		if seen[found] {
+			return nil
 		}
-	}
-	return nil
+		seen[found] = true
+		// The write lock waits for a seal that is being made.
+		return within(ctx, l.db, func(t tables) error {
+			seal, _, err := t.leavesOf(job, attempt)
+			if err == nil && seal == nil {
+				h.Fail("job %s, attempt %d has a seal that is not in the ledger: its entry was removed, or a crash came before it, which the daemon's next start mends", job, attempt)
+			}
+			return err
+		})
+	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/mod/sumdb/tlog"
 
+	"github.com/firebreak-ci/firebreak/internal/archive"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/record"
 )
@@ -34,6 +35,9 @@ type ExportOptions struct {
 	Artifacts bool
 	// Unsealed exports a record even if it has no seal. That verifies as incomplete.
 	Unsealed bool
+
+	// afresh lets no copy stand in for a fleet's bucket.
+	afresh bool
 }
 
 // ExportWith is Export with options.
@@ -48,7 +52,11 @@ func (l *Ledger) ExportWith(ctx context.Context, w io.Writer, job string, attemp
 
 // Verify checks an attempt's record where it lies, artifacts included, against the ledger's own keys.
 func (l *Ledger) Verify(ctx context.Context, job string, attempt int) (record.Verdict, error) {
-	b, err := l.gather(ctx, job, attempt, ExportOptions{Artifacts: true})
+	return l.verify(ctx, job, attempt, false)
+}
+
+func (l *Ledger) verify(ctx context.Context, job string, attempt int, afresh bool) (record.Verdict, error) {
+	b, err := l.gather(ctx, job, attempt, ExportOptions{Artifacts: true, afresh: afresh})
 	if err != nil {
 		return record.Verdict{}, err
 	}
@@ -78,8 +86,7 @@ func (b *bundle) close() {
 
 // gather opens the files before it asks the ledger. A removal is logged before they go, so none can be missed.
 func (l *Ledger) gather(ctx context.Context, job string, attempt int, o ExportOptions) (_ *bundle, err error) {
-	dir, err := l.folderOf(job, attempt)
-	if err != nil {
+	if _, err := l.folderOf(job, attempt); err != nil {
 		return nil, err
 	}
 	// Files that were opened before the seal was made might not be the ones that it covers.
@@ -98,7 +105,15 @@ func (l *Ledger) gather(ctx context.Context, job string, attempt int, o ExportOp
 			b.close()
 		}
 	}()
-	if err := b.open(ctx, dir, o.Artifacts, seal != nil); err != nil {
+	names := slices.DeleteFunc(append([]record.Name{record.SealFile}, record.Covered...), func(name record.Name) bool {
+		return name == record.SealFile && seal == nil || name.Part() == Artifacts && !o.Artifacts
+	})
+	dir, done, err := l.filesOf(ctx, job, attempt, names, o.afresh)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	if err := b.open(ctx, dir, names, seal != nil); err != nil {
 		return nil, err
 	}
 	manifest := record.Manifest{Format: record.Format, Job: job, Attempt: attempt, Proofs: []record.Proof{}}
@@ -113,11 +128,19 @@ func (l *Ledger) gather(ctx context.Context, job string, attempt int, o ExportOp
 	return b, err
 }
 
-func (b *bundle) open(ctx context.Context, dir joblog.Dir, artifacts, sealed bool) error {
-	for _, name := range append([]record.Name{record.SealFile}, record.Covered...) {
-		if name == record.SealFile && !sealed || name.Part() == Artifacts && !artifacts {
-			continue
+// filesOf takes the bucket's own bytes if they do not match, so that a verifier can say what is wrong with them.
+func (l *Ledger) filesOf(ctx context.Context, job string, attempt int, names []record.Name, afresh bool) (_ joblog.Dir, done func(), _ error) {
+	if !afresh {
+		dir, err := l.archive.Dir(ctx, job, attempt, names...)
+		if !errors.Is(err, archive.ErrMismatch) || !slices.Contains(names, record.SealFile) {
+			return dir, func() {}, err
 		}
+	}
+	return l.archive.Unchecked(ctx, job, attempt, names...)
+}
+
+func (b *bundle) open(ctx context.Context, dir joblog.Dir, names []record.Name, sealed bool) error {
+	for _, name := range names {
 		switch f, size, err := openRegular(dir.Path(name)); {
 		case err == nil:
 			b.files = append(b.files, f)

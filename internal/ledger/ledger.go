@@ -19,6 +19,7 @@ import (
 
 	"modernc.org/sqlite"
 
+	"github.com/firebreak-ci/firebreak/internal/archive"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/filelock"
 )
@@ -55,11 +56,16 @@ type Ledger struct {
 	// db is the one connection that writes.
 	db, reader *sql.DB
 	now        func() time.Time
+	archive    *archive.Archive
 }
 
 // Open opens the ledger. If there is none it makes one, and its first key.
 func Open(ctx context.Context, c *config.Config) (*Ledger, error) {
 	l := &Ledger{stateDir: c.StateDir, dir: filepath.Join(c.StateDir, folder), now: func() time.Time { return time.Now().UTC() }}
+	var err error
+	if l.archive, err = archive.Open(c, l); err != nil {
+		return nil, err
+	}
 	if err := l.open(ctx); errors.Is(err, fs.ErrPermission) {
 		return nil, fmt.Errorf("%w; run this with sudo", err)
 	} else if err != nil {
@@ -139,7 +145,10 @@ func (l *Ledger) migrate(ctx context.Context) error {
 }
 
 // Close closes the ledger.
-func (l *Ledger) Close() error { return errors.Join(l.reader.Close(), l.db.Close()) }
+func (l *Ledger) Close() error {
+	l.archive.Close()
+	return errors.Join(l.reader.Close(), l.db.Close())
+}
 
 // LocalActor names whoever runs this process, or ran sudo to do so.
 func LocalActor() string {

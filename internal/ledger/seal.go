@@ -12,9 +12,11 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/firebreak-ci/firebreak/internal/archive"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/record"
@@ -23,6 +25,8 @@ import (
 const (
 	// batch is how many seals share a commit. It bounds how long they hold the write lock.
 	batch = 64
+	// sealsTime is how long the write lock waits for a bucket. PostgreSQL ends a transaction that is idle for much longer.
+	sealsTime = 8 * time.Second
 	// syncs is how many waits for the disk overlap, so that the file system can serve them together.
 	syncs = 16
 )
@@ -36,6 +40,7 @@ type Unsealed struct {
 }
 
 // Seal seals an attempt's record over the bytes that are there, even none, and returns its entry once that is durable.
+// In a fleet, those of a record that another node wrote are what the bucket has.
 // If it has been sealed before, it returns that entry. incomplete is the reason to give if the record is not whole.
 func (l *Ledger) Seal(ctx context.Context, job event.Job, incomplete string) (Entry, error) {
 	entries, err := l.sealBatch(ctx, []Unsealed{{job, incomplete}})
@@ -53,7 +58,7 @@ func (l *Ledger) SealAll(ctx context.Context, records []Unsealed) (entries []Ent
 			entries = append(entries, sealed...)
 			continue
 		}
-		if err := l.Ready(ctx); err != nil {
+		if err := errors.Join(l.Ready(ctx), l.archive.Check(ctx)); err != nil {
 			return entries, err
 		}
 		for _, r := range some {
@@ -69,6 +74,7 @@ func (l *Ledger) SealAll(ctx context.Context, records []Unsealed) (entries []Ent
 
 // sealBatch makes each seal.json durable before its entry. So an entry always has its seal, and a seal
 // without an entry is one that a crash left and nobody was told of: it is made again.
+// In a fleet the same goes for all of a record's files, of which only the smallest are sent under the lock.
 func (l *Ledger) sealBatch(ctx context.Context, records []Unsealed) ([]Entry, error) {
 	entries := make([]Entry, len(records))
 	err := within(ctx, l.reader, func(t tables) error {
@@ -84,13 +90,16 @@ func (l *Ledger) sealBatch(ctx context.Context, records []Unsealed) ([]Entry, er
 	if err != nil || !slices.ContainsFunc(entries, func(e Entry) bool { return e.Seal == nil }) {
 		return entries, err
 	}
-	statements := make([]record.Statement, len(records))
+	statements, staged := make([]record.Statement, len(records)), make([]archive.Staged, len(records))
 	var reading errgroup.Group
 	reading.SetLimit(syncs)
 	for i, r := range records {
 		if entries[i].Seal == nil {
 			reading.Go(func() (err error) {
-				if statements[i], err = l.describe(ctx, r); err != nil {
+				if statements[i], err = l.describe(ctx, r); err == nil && l.archive.Shared() {
+					staged[i], err = l.archive.Stage(ctx, r.Job.ID, r.Job.Attempt, statements[i].Files)
+				}
+				if err != nil {
 					return fmt.Errorf("seal job %s: %w", r.Job.ID, err)
 				}
 				return nil
@@ -100,9 +109,14 @@ func (l *Ledger) sealBatch(ctx context.Context, records []Unsealed) ([]Entry, er
 	if err := reading.Wait(); err != nil {
 		return nil, err
 	}
-	return entries, l.write(ctx, func(a *appender) error {
+	var made []Seal
+	err = l.write(ctx, func(a *appender) error {
+		ctx, cancel := context.WithTimeout(ctx, sealsTime)
+		defer cancel()
 		var writing errgroup.Group
-		writing.SetLimit(syncs)
+		if made = nil; !l.archive.Shared() {
+			writing.SetLimit(syncs)
+		}
 		for i, s := range statements {
 			if entries[i].Seal != nil {
 				continue
@@ -110,13 +124,22 @@ func (l *Ledger) sealBatch(ctx context.Context, records []Unsealed) ([]Entry, er
 			var seal []byte
 			if entries[i], seal, err = a.seal(s); err != nil {
 				return errors.Join(err, writing.Wait())
+			} else if seal != nil && l.archive.Shared() {
+				made = append(made, *entries[i].Seal)
+				writing.Go(func() error { return staged[i].PutSeal(ctx, seal) })
 			} else if seal != nil {
-				dir := joblog.Of(l.stateDir, s.Predicate.Job.ID, s.Predicate.Job.Attempt)
+				dir := l.archive.Own(s.Predicate.Job.ID, s.Predicate.Job.Attempt)
 				writing.Go(func() error { return replaceFile(dir.Seal(), seal) })
 			}
 		}
 		return writing.Wait()
 	})
+	if err == nil {
+		for _, s := range made {
+			l.archive.Settle(s.Job, s.Attempt)
+		}
+	}
+	return entries, err
 }
 
 // seal appends a statement's seal, and returns none if another caller has been quicker.
@@ -139,13 +162,20 @@ func (l *Ledger) folderOf(job string, attempt int) (joblog.Dir, error) {
 	if !filepath.IsLocal(job) || job == "." || strings.ContainsAny(job, "/\x00") || attempt < 0 {
 		return "", fmt.Errorf("there can be no attempt %d of a job %q", attempt, job)
 	}
-	return joblog.Of(l.stateDir, job, attempt), nil
+	return l.archive.Own(job, attempt), nil
 }
 
 // describe hashes a record's files, without any lock. It makes them durable too: a crash leaves bytes that are not.
 func (l *Ledger) describe(ctx context.Context, r Unsealed) (s record.Statement, err error) {
+	sync := (*os.File).Sync
+	if l.archive.Shared() { // that is for the bucket
+		sync = func(*os.File) error { return nil }
+	}
 	dir, err := l.folderOf(r.Job.ID, r.Job.Attempt)
 	if err != nil {
+		return s, err
+	}
+	if err := l.archive.Adopt(ctx, r.Job.ID, r.Job.Attempt); err != nil {
 		return s, err
 	}
 	if err := os.MkdirAll(string(dir), 0o700); err != nil {
@@ -157,7 +187,7 @@ func (l *Ledger) describe(ctx context.Context, r Unsealed) (s record.Statement, 
 		return s, err
 	}
 	events, err := record.Scan(cancellable{ctx, f})
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+	if err := errors.Join(err, sync(f), f.Close()); err != nil {
 		return s, err
 	}
 	var others []record.File
@@ -169,13 +199,15 @@ func (l *Ledger) describe(ctx context.Context, r Unsealed) (s record.Statement, 
 			return s, err
 		}
 		file, err := record.Measure(name, cancellable{ctx, f})
-		if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		if err := errors.Join(err, sync(f), f.Close()); err != nil {
 			return s, err
 		}
 		others = append(others, file)
 	}
-	job := filepath.Dir(string(dir))
-	return events.Statement(r.Job, others, r.Incomplete), errors.Join(syncPath(job), syncPath(filepath.Dir(job)))
+	if job := filepath.Dir(string(dir)); !l.archive.Shared() {
+		err = errors.Join(syncPath(job), syncPath(filepath.Dir(job)))
+	}
+	return events.Statement(r.Job, others, r.Incomplete), err
 }
 
 // openRegular takes anything but a regular file for none.

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/firebreak-ci/firebreak/internal/archive"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/record"
@@ -53,11 +54,16 @@ func (p *pass) follow(ctx context.Context) error {
 
 // survey returns the parts that a sealed record has.
 func (p *pass) survey(ctx context.Context, e ledger.Entry) (parts []store.RecordPart, err error) {
-	dir := joblog.Of(p.config.StateDir, e.Seal.Job, e.Seal.Attempt)
+	records := p.ledger.Archive()
+	dir, err := records.Dir(ctx, e.Seal.Job, e.Seal.Attempt, record.SealFile)
+	if err != nil && !errors.Is(err, archive.ErrMismatch) {
+		return nil, err
+	}
 	common := store.RecordPart{PartKey: store.PartKey{Job: e.Seal.Job, Attempt: e.Seal.Attempt}, Entry: e.Index, Ended: e.Time}
 	stranger := false
 	// Another seal than the ledger's is not believed: whoever backdated one would have retention destroy the record for them.
-	if said, digest, err := dir.Predicate(); err == nil && digest == e.Seal.Digest {
+	statement, digest, err := dir.Statement()
+	if said := statement.Predicate; err == nil && digest == e.Seal.Digest {
 		common.Repository, common.RepositoryID, stranger = said.Job.Repository, said.Job.RepositoryID, said.Job.Trust != string(store.Trusted)
 		if !said.Ended.IsZero() {
 			common.Ended = said.Ended
@@ -69,7 +75,9 @@ func (p *pass) survey(ctx context.Context, e ledger.Entry) (parts []store.Record
 	}
 	for _, name := range partOrder {
 		part := common
-		part.Part, part.Bytes = string(name), sizeOf(dir, name)
+		if part.Part, part.Bytes = string(name), sealedSize(statement, name); !records.Shared() {
+			part.Bytes = sizeOf(dir, name)
+		}
 		part.Bulky = name == ledger.Logs && stranger && units.Size(part.Bytes) > bulkyLog
 		if part.Bytes > 0 || name == ledger.Events {
 			parts = append(parts, part)
@@ -87,7 +95,7 @@ func filesOf(dir joblog.Dir, part ledger.Part) (paths []string) {
 		}
 	}
 	if part == ledger.Logs { // the seal does not cover the annotations, but they quote the log
-		paths = append(paths, filepath.Join(string(dir), "annotations.json"))
+		paths = append(paths, dir.Path(joblog.AnnotationsFile))
 	}
 	return paths
 }
@@ -101,17 +109,42 @@ func sizeOf(dir joblog.Dir, part ledger.Part) (sum int64) {
 	return sum
 }
 
+// sealedSize is for a bucket, where to measure would take a request.
+func sealedSize(s record.Statement, part ledger.Part) (sum int64) {
+	for _, f := range s.Files {
+		if f.Name.Part() == part {
+			sum += f.Size
+		}
+	}
+	return sum
+}
+
+// present returns what removing a part would free.
+func (p *pass) present(part store.RecordPart) int64 {
+	if records := p.ledger.Archive(); !records.Shared() {
+		return sizeOf(records.Own(part.Job, part.Attempt), ledger.Part(part.Part))
+	}
+	return part.Bytes
+}
+
 // deleteDoomed deletes the files of those parts whose removal the ledger has. One that cannot go does not hold up the rest.
 func (p *pass) deleteDoomed(ctx context.Context, parts []store.RecordPart) error {
 	for _, part := range parts {
 		if !part.Doomed || part.Held {
 			continue
 		}
-		if err := deleteFiles(joblog.Of(p.config.StateDir, part.Job, part.Attempt), ledger.Part(part.Part)); err != nil {
+		if records := p.ledger.Archive(); records.Shared() {
+			// A bucket that fails ends the pass, or each part would wait for it in turn.
+			if err := records.Remove(ctx, part.Job, part.Attempt, ledger.Part(part.Part)); err != nil {
+				return err
+			}
+		} else if err := deleteFiles(records.Own(part.Job, part.Attempt), ledger.Part(part.Part)); err != nil {
 			if p.stuck++; p.stuck == 1 {
 				p.warn("retention cannot delete some files, and will try again: %v", err)
 			}
-		} else if err := p.db.NoteDeleted(ctx, part.PartKey); err != nil {
+			continue
+		}
+		if err := p.db.NoteDeleted(ctx, part.PartKey); err != nil {
 			return err
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
-	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
@@ -138,7 +137,7 @@ func (p *pass) take(ctx context.Context, key store.PartKey, reason string) (*Tak
 		}
 		if key.Part == string(name) || key.Part == string(ledger.Events) {
 			t.Parts = append(t.Parts, name)
-			t.Bytes += sizeOf(joblog.Of(p.config.StateDir, key.Job, key.Attempt), name)
+			t.Bytes += p.present(parts[i])
 			if p.DryRun {
 				p.pretended[parts[i].PartKey] = true
 			}

@@ -105,6 +105,9 @@ func (p *pass) byBudget(ctx context.Context) error {
 }
 
 func (p *pass) bySpace(ctx context.Context) error {
+	if p.ledger.Archive().Shared() { // to remove from the bucket would free nothing on this disk
+		return nil
+	}
 	measured, err := p.free(p.config.StateDir)
 	if err != nil {
 		return err

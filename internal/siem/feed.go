@@ -9,9 +9,9 @@ import (
 	"os"
 	"slices"
 
+	"github.com/firebreak-ci/firebreak/internal/archive"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
-	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/store"
@@ -55,9 +55,8 @@ func (s *sender) stored(ctx context.Context, id string) (Subject, error) {
 
 // feedRecord puts a record's events, seal and findings. A record that is damaged gets a notice, and holds up no other.
 func (s *sender) feedRecord(ctx context.Context, base line, sealed ledger.Seal) error {
-	dir := joblog.Of(s.Config.StateDir, sealed.Job, sealed.Attempt)
 	var damage damageError
-	statement, envelope, err := readSeal(dir, sealed.Digest)
+	statement, envelope, err := s.readSeal(ctx, sealed)
 	if err == nil {
 		base.Subject = subjectOf(statement.Predicate.Job)
 	} else if errors.As(err, &damage) {
@@ -70,7 +69,7 @@ func (s *sender) feedRecord(ctx context.Context, base line, sealed ledger.Seal) 
 
 	// Without its seal, nothing vouches for a record's events.
 	if s.Wants(config.EventLines) && damage == "" {
-		if err := s.feedEvents(ctx, base, dir, statement); err != nil && !errors.As(err, &damage) {
+		if err := s.feedEvents(ctx, base, statement); err != nil && !errors.As(err, &damage) {
 			return err
 		}
 	}
@@ -104,7 +103,13 @@ func (s *sender) feedRecord(ctx context.Context, base line, sealed ledger.Seal) 
 }
 
 // feedEvents puts none unless the file is the one that was sealed. It may have lines that were no events even then.
-func (s *sender) feedEvents(ctx context.Context, base line, dir joblog.Dir, sealed record.Statement) error {
+func (s *sender) feedEvents(ctx context.Context, base line, sealed record.Statement) error {
+	dir, err := s.Ledger.Archive().Dir(ctx, base.Job, *base.Attempt, record.EventsFile)
+	if errors.Is(err, archive.ErrMismatch) {
+		return errOtherEvents
+	} else if err != nil {
+		return err
+	}
 	f, err := os.Open(dir.Events())
 	if err != nil {
 		return unreadable(record.EventsFile, err)

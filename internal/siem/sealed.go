@@ -1,12 +1,14 @@
 package siem
 
 import (
+	"context"
 	"errors"
 	"io"
 	"os"
 
+	"github.com/firebreak-ci/firebreak/internal/archive"
 	"github.com/firebreak-ci/firebreak/internal/audit"
-	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/record"
 )
 
@@ -14,6 +16,11 @@ import (
 type damageError string
 
 func (d damageError) Error() string { return string(d) }
+
+const (
+	errOtherSeal   damageError = "the record's seal is not the one that the ledger has"
+	errOtherEvents damageError = "the record's events are not those that were sealed"
+)
 
 // unreadable blames a file for an error, unless that is not its doing and may be gone at the next try.
 func unreadable(name record.Name, err error) error {
@@ -27,14 +34,20 @@ func unreadable(name record.Name, err error) error {
 }
 
 // readSeal needs no key: the digest that the ledger has for a seal vouches for it.
-func readSeal(dir joblog.Dir, digest record.Digest) (record.Statement, []byte, error) {
+func (s *sender) readSeal(ctx context.Context, sealed ledger.Seal) (record.Statement, []byte, error) {
+	dir, err := s.Ledger.Archive().Dir(ctx, sealed.Job, sealed.Attempt, record.SealFile)
+	if errors.Is(err, archive.ErrMismatch) {
+		return record.Statement{}, nil, errOtherSeal
+	} else if err != nil {
+		return record.Statement{}, nil, err
+	}
 	envelope, err := os.ReadFile(dir.Seal())
 	if err != nil {
 		return record.Statement{}, nil, unreadable(record.SealFile, err)
 	}
 	statement, err := record.ReadSeal(envelope)
-	if err != nil || record.DigestOf(envelope) != digest {
-		return record.Statement{}, nil, damageError("the record's seal is not the one that the ledger has")
+	if err != nil || record.DigestOf(envelope) != sealed.Digest {
+		return record.Statement{}, nil, errOtherSeal
 	}
 	return statement, envelope, nil
 }
@@ -45,7 +58,7 @@ func checkEvents(events io.Reader, sealed record.Statement) error {
 	if err != nil {
 		return unreadable(record.EventsFile, err)
 	} else if want, _ := sealed.File(record.EventsFile); got.Digest != want.Digest {
-		return damageError("the record's events are not those that were sealed")
+		return errOtherEvents
 	}
 	return nil
 }

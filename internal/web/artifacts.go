@@ -10,6 +10,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
+	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
 	"github.com/firebreak-ci/firebreak/internal/web/api"
@@ -25,7 +26,7 @@ type listing struct {
 }
 
 func (c *call) withArchive(use func(file) error) error {
-	archive, err := openFile(c.dir().Artifacts())
+	archive, err := c.open(record.ArtifactsFile)
 	defer archive.close()
 	if err == nil {
 		err = c.unlessRemoved(archive, ledger.Artifacts)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/access"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
 	"github.com/firebreak-ci/firebreak/internal/web/api"
@@ -42,7 +43,18 @@ type call struct {
 
 func (c *call) ctx() context.Context { return c.r.Context() }
 
-func (c *call) dir() joblog.Dir { return joblog.Of(c.Config.StateDir, c.job.ID, c.attempt) }
+// dir returns a folder that has these files of the call's attempt.
+func (c *call) dir(names ...record.Name) (joblog.Dir, error) {
+	return c.Ledger.Archive().Dir(c.ctx(), c.job.ID, c.attempt, names...)
+}
+
+func (c *call) open(name record.Name) (file, error) {
+	dir, err := c.dir(name)
+	if err != nil {
+		return file{}, err
+	}
+	return openFile(dir.Path(name))
+}
 
 func (c *call) files() reader { return c.readerWith(c.share.backlog) }
 

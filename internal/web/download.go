@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/firebreak-ci/firebreak/internal/ledger"
+	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/web/api"
 )
@@ -127,12 +128,12 @@ func (c *call) fileName(name string) string {
 	return fmt.Sprintf("%s-%d-%s", c.job.ID, c.attempt, name)
 }
 
-func (c *call) downloadLog() error { return c.downloadText(c.dir().Log(), "log.txt") }
+func (c *call) downloadLog() error { return c.downloadText(record.LogFile, "log.txt") }
 
-func (c *call) downloadConsole() error { return c.downloadText(c.dir().Console(), "console.txt") }
+func (c *call) downloadConsole() error { return c.downloadText(record.ConsoleFile, "console.txt") }
 
-func (c *call) downloadText(path, name string) error {
-	f, err := openFile(path)
+func (c *call) downloadText(of record.Name, name string) error {
+	f, err := c.open(of)
 	if err != nil {
 		return err
 	}

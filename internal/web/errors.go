@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/firebreak-ci/firebreak/internal/archive"
 	"github.com/firebreak-ci/firebreak/internal/audit"
 	"github.com/firebreak-ci/firebreak/internal/text"
 	"github.com/firebreak-ci/firebreak/internal/web/api"
@@ -45,6 +46,12 @@ func (c *call) explain(err error) refusal {
 	mark := strings.ToLower(rand.Text()[:8])
 	if c.r.Context().Err() == nil {
 		c.Log.WithError(err).WithField("route", c.r.Pattern).WithField("mark", mark).Error("a request failed")
+	}
+	switch {
+	case errors.Is(err, archive.ErrUnavailable):
+		return refusal{api.Unavailable, "the storage of records does not answer; try again later. The operator finds the cause in the daemon's log, under the mark " + mark}
+	case errors.Is(err, archive.ErrMismatch):
+		return refusal{api.Unreadable, "the stored file is not the one that was sealed, and so is not shown; the job's record says more"}
 	}
 	return refusal{api.Internal, "the daemon could not do this; the operator finds the cause in its log, under the mark " + mark}
 }

@@ -55,7 +55,6 @@ func (f file) continues(earlier fs.FileInfo) bool {
 
 // reader gets at jobs' files through what has been kept of them, for one class of callers.
 type reader struct {
-	stateDir  string
 	indexes   *cache[keptIndex]
 	summaries *cache[keptSummary]
 	backlog   turns
@@ -123,8 +122,8 @@ func (r reader) openLog(ctx context.Context, path string, offsets ...int64) (l l
 }
 
 // summarise gives use the summary of all an attempt's events so far, and their file. It may keep neither.
-func (r reader) summarise(ctx context.Context, job *store.Job, attempt int, use func(*summary.Summary, file) error) error {
-	path := joblog.Of(r.stateDir, job.ID, attempt).Events()
+func (r reader) summarise(ctx context.Context, job *store.Job, dir joblog.Dir, use func(*summary.Summary, file) error) error {
+	path := dir.Events()
 	return enter(ctx, r.summaries, path, r.backlog, func(kept *keptSummary, inTurn bool) (int64, error) {
 		events, err := openFile(path)
 		defer events.close()

@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/access"
+	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
+	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
 	"github.com/firebreak-ci/firebreak/internal/web/api"
@@ -99,7 +101,11 @@ func (c *call) showAttempt(now time.Time, anonymous bool) (a api.Attempt, err er
 		}
 	}
 	if c.attempt > 1 {
-		err = c.files().summarise(c.ctx(), j, c.attempt-1, func(before *summary.Summary, _ file) error {
+		var earlier joblog.Dir
+		if earlier, err = c.Ledger.Archive().Dir(c.ctx(), j.ID, c.attempt-1, record.EventsFile); err != nil {
+			return a, err
+		}
+		err = c.files().summarise(c.ctx(), j, earlier, func(before *summary.Summary, _ file) error {
 			if !before.Ended().IsZero() {
 				how.Queued = before.Ended()
 			}
@@ -110,8 +116,12 @@ func (c *call) showAttempt(now time.Time, anonymous bool) (a api.Attempt, err er
 	if err := errors.Join(err, goneErr); err != nil {
 		return a, err
 	}
+	dir, err := c.dir(record.EventsFile, record.LogFile)
+	if err != nil {
+		return a, err
+	}
 	var offsets []int64
-	err = c.files().summarise(c.ctx(), j, c.attempt, func(s *summary.Summary, _ file) error {
+	err = c.files().summarise(c.ctx(), j, dir, func(s *summary.Summary, _ file) error {
 		a, offsets = s.Attempt(how)
 		return nil
 	})
@@ -124,7 +134,7 @@ func (c *call) showAttempt(now time.Time, anonymous bool) (a api.Attempt, err er
 			a.Steps = []api.Step{} // or they would all seem to have been skipped
 		}
 	}
-	l, lines, err := c.files().openLog(c.ctx(), c.dir().Log(), offsets...)
+	l, lines, err := c.files().openLog(c.ctx(), dir.Log(), offsets...)
 	if err != nil {
 		return a, err
 	}
@@ -146,7 +156,11 @@ func (c *call) network() (n api.Network, err error) {
 
 // withEvents is summarise for the call's attempt, unless retention has taken its events.
 func (c *call) withEvents(use func(*summary.Summary, file) error) error {
-	return c.files().summarise(c.ctx(), c.job, c.attempt, func(s *summary.Summary, events file) error {
+	dir, err := c.dir(record.EventsFile)
+	if err != nil {
+		return err
+	}
+	return c.files().summarise(c.ctx(), c.job, dir, func(s *summary.Summary, events file) error {
 		if err := c.unlessRemoved(events, ledger.Events); err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/logview"
+	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/web/api"
 )
 
@@ -16,12 +17,16 @@ const (
 	searchTime = 2 * time.Second
 )
 
-func (c *call) logLines() (api.Lines, error) { return c.lines(c.dir().Log()) }
+func (c *call) logLines() (api.Lines, error) { return c.lines(record.LogFile) }
 
-func (c *call) consoleLines() (api.Lines, error) { return c.lines(c.dir().Console()) }
+func (c *call) consoleLines() (api.Lines, error) { return c.lines(record.ConsoleFile) }
 
-func (c *call) withLog(path string, use func(log) error) error {
-	l, _, err := c.files().openLog(c.ctx(), path)
+func (c *call) withLog(name record.Name, use func(log) error) error {
+	dir, err := c.dir(name)
+	if err != nil {
+		return err
+	}
+	l, _, err := c.files().openLog(c.ctx(), dir.Path(name))
 	if err != nil {
 		return err
 	}
@@ -32,12 +37,12 @@ func (c *call) withLog(path string, use func(log) error) error {
 	return use(l)
 }
 
-func (c *call) lines(path string) (window api.Lines, err error) {
+func (c *call) lines(name record.Name) (window api.Lines, err error) {
 	from, count, err := c.stretch(1, "count", 500, 2000)
 	if err != nil {
 		return window, err
 	}
-	err = c.withLog(path, func(l log) error {
+	err = c.withLog(name, func(l log) error {
 		window.Total, window.Bytes = l.Lines(), l.Bytes()
 		return c.share.drawing.do(c.ctx(), func() (err error) {
 			window.Lines, err = l.Window(l.file, from, count)
@@ -55,7 +60,7 @@ func (c *call) searchLog() (found logview.Found, err error) {
 	} else if query == "" || utf8.RuneCountInString(query) > maxQuery || !utf8.ValidString(query) {
 		return found, refuse(api.BadRequest, "q: give the text to look for, as 1 to %d characters of UTF-8", maxQuery)
 	}
-	err = c.withLog(c.dir().Log(), func(l log) error {
+	err = c.withLog(record.LogFile, func(l log) error {
 		return c.slowly(func() (err error) {
 			ctx, cancel := context.WithTimeout(c.ctx(), searchTime)
 			defer cancel()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/audit"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
+	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/retention"
 	"github.com/firebreak-ci/firebreak/internal/web/api"
 	"github.com/firebreak-ci/firebreak/internal/web/summary"
@@ -53,7 +54,7 @@ func (c *call) processes() (all api.Processes, err error) {
 		return all, err
 	}
 	err = c.slowly(func() error {
-		events, err := openFile(c.dir().Events())
+		events, err := c.open(record.EventsFile)
 		defer events.close()
 		if err == nil {
 			all, err = summary.Processes(c.ctx(), events, events.size, claims[:min(int64(len(claims)), events.size)])
@@ -80,9 +81,11 @@ func (c *call) record() (r api.Record, err error) {
 	})
 	if r.Seal = r.Verdict.Seal; r.Verdict.Predicate != nil {
 		r.Predicate = *r.Verdict.Predicate
-	} else if claimed, seal, err := c.dir().Predicate(); err == nil {
-		// The verdict says that nothing vouches for it.
-		r.Predicate, r.Seal = claimed, seal
+	} else if dir, err := c.dir(record.SealFile); err == nil {
+		if claimed, seal, err := dir.Predicate(); err == nil {
+			// The verdict says that nothing vouches for it.
+			r.Predicate, r.Seal = claimed, seal
+		}
 	}
 	return r, recordRefusal(err)
 }

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/web/api"
 	"github.com/firebreak-ci/firebreak/internal/web/summary"
@@ -43,15 +43,19 @@ func (s *server) look(ctx context.Context, files reader, id string, attempt int)
 		seen.Sealed = seen.Sealed || (a.Number == seen.Attempt && a.Seal != "")
 	}
 	seen.done = seen.Sealed && (job.State == store.Completed || seen.Attempt < job.Attempt)
+	dir, err := s.Ledger.Archive().Dir(ctx, id, seen.Attempt, record.EventsFile, record.LogFile)
+	if err != nil {
+		return seen, err
+	}
 	var revision int64
-	err = files.summarise(ctx, &job, seen.Attempt, func(s *summary.Summary, _ file) error {
+	err = files.summarise(ctx, &job, dir, func(s *summary.Summary, _ file) error {
 		revision, seen.Network = s.Revisions()
 		return nil
 	})
 	if err != nil {
 		return seen, err
 	}
-	l, _, err := files.openLog(ctx, joblog.Of(s.Config.StateDir, id, seen.Attempt).Log())
+	l, _, err := files.openLog(ctx, dir.Log())
 	if err != nil {
 		return seen, err
 	}

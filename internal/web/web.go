@@ -111,7 +111,7 @@ func New(o Options) http.Handler {
 }
 
 func (s *server) readerWith(backlog turns) reader {
-	return reader{s.Config.StateDir, s.indexes, s.summaries, backlog}
+	return reader{s.indexes, s.summaries, backlog}
 }
 
 var safetyHeaders = map[string]string{

@@ -2,9 +2,11 @@
 package observed
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
+	"github.com/firebreak-ci/firebreak/internal/archive"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
@@ -12,11 +14,12 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/learn"
 	"github.com/firebreak-ci/firebreak/internal/policy"
 	"github.com/firebreak-ci/firebreak/internal/preset"
+	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/store"
 )
 
 // Allowlist takes the jobs newest first, and returns what its user should know too. Without forks it counts only trusted jobs.
-func Allowlist(stateDir string, pool config.Pool, jobs []store.Job, forks bool) (jobfile.Network, []string, error) {
+func Allowlist(ctx context.Context, records *archive.Archive, pool config.Pool, jobs []store.Job, forks bool) (jobfile.Network, []string, error) {
 	var notes []string
 	if all := len(jobs); !forks {
 		jobs = slices.DeleteFunc(slices.Clone(jobs), func(j store.Job) bool { return j.Trust != store.Trusted })
@@ -27,7 +30,11 @@ func Allowlist(stateDir string, pool config.Pool, jobs []store.Job, forks bool) 
 	if len(jobs) == 0 {
 		return jobfile.Network{}, nil, noJobs(pool, notes)
 	}
-	registries := registriesOf(joblog.Of(stateDir, jobs[0].ID, jobs[0].Attempt))
+	newest, err := records.Dir(ctx, jobs[0].ID, jobs[0].Attempt, record.EventsFile)
+	if err != nil {
+		return jobfile.Network{}, nil, err
+	}
+	registries := registriesOf(newest)
 	run := learn.New(pool.Rights.Network, policy.Policy{policy.Everything}, func(want preset.Want) []preset.Registry {
 		// No other preset was tried: it could have broken a job.
 		return slices.DeleteFunc(slices.Clone(registries), func(r preset.Registry) bool {
@@ -36,7 +43,11 @@ func Allowlist(stateDir string, pool config.Pool, jobs []store.Job, forks bool) 
 	})
 	read := 0
 	for _, job := range jobs {
-		found, err := feed(run, joblog.Of(stateDir, job.ID, job.Attempt))
+		dir, err := records.Dir(ctx, job.ID, job.Attempt, record.EventsFile)
+		if err != nil {
+			return jobfile.Network{}, nil, err
+		}
+		found, err := feed(run, dir)
 		if err != nil {
 			return jobfile.Network{}, nil, fmt.Errorf("read the record of job %s: %w", job.ID, err)
 		} else if found {

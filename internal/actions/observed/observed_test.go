@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/firebreak-ci/firebreak/internal/archive"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
@@ -59,18 +60,18 @@ func TestSmallestAllowlist(t *testing.T) {
 	must.Do(t, os.RemoveAll(string(joblog.Of(dir, "gone", 1))))
 	p := pool("used.test, unused.test, github.test, preset: npm, preset: go")
 
-	network, notes, err := Allowlist(dir, p, jobs, false)
+	network, notes, err := Allowlist(t.Context(), archive.In(dir), p, jobs, false)
 	must.Do(t, err)
 	must.Equal(t, "the list", network.Summary(), "{preset: npm}, db.test:5432, new.test, used.test")
 	must.Contain(t, strings.Join(notes, "\n"), "left out: 1; --forks", "have been removed: 1", "jobs counted: 2")
 	must.Lack(t, fmt.Sprint(notes), "github.test", "from-jit.test")
 
-	network, _, err = Allowlist(dir, p, jobs, true)
+	network, _, err = Allowlist(t.Context(), archive.In(dir), p, jobs, true)
 	must.Do(t, err)
 	must.Equal(t, "with forks", network.Summary(), "{preset: npm}, db.test:5432, new.test, stranger.test, used.test")
 
 	for want, some := range map[string][]store.Job{"observed no job yet": nil, "only jobs of forks": jobs[2:3], "have been removed": jobs[3:]} {
-		_, _, err := Allowlist(dir, p, some, false)
+		_, _, err := Allowlist(t.Context(), archive.In(dir), p, some, false)
 		must.Fail(t, err, want)
 	}
 }
