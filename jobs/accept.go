@@ -48,7 +48,7 @@ func (s *Service) Accept(ctx context.Context, d webhook.Delivery) error {
 
 func (s *Service) triage(name string, e webhook.Event) (handling store.Handling, why string) {
 	switch {
-	case e.Repository.FullName != "" && !s.config.Repositories.Match(e.Repository.FullName):
+	case e.Repository.FullName != "" && !s.config.Now().Repositories.Match(e.Repository.FullName):
 		return store.Note, "its repository is not among those served"
 	case !slices.Contains(plannedActions[name], e.Action):
 		return store.Keep, "it changes no job"

@@ -42,7 +42,7 @@ func (s *Service) findAnnotations(ctx context.Context, job store.Job, dir joblog
 	if kept, ok := dir.Annotations(); ok {
 		return kept
 	}
-	files, err := s.mirrors.Of(job.RepositoryID).Paths(ctx, job.HeadSHA)
+	files, err := s.paths(ctx, job)
 	if err != nil {
 		s.log.WithField("job", job.ID).WithError(err).Warn("the Check goes without annotations")
 		return found

@@ -14,7 +14,6 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/machine"
-	"github.com/firebreak-ci/firebreak/internal/source"
 	"github.com/firebreak-ci/firebreak/internal/store"
 )
 
@@ -60,6 +59,8 @@ type attempt struct {
 	worker     string
 	claimed    time.Time
 	publishing sync.WaitGroup
+	// heard is when its worker last called, and renewed when its lease was last extended.
+	heard, renewed moment
 
 	mu     sync.Mutex
 	record *joblog.Writer
@@ -104,7 +105,7 @@ func (s *Service) claimFor(ctx context.Context, who store.Worker, free room) (as
 		return assignment{}, err
 	}
 	job.Plan.Variables["FIREBREAK_JOB_ID"] = job.ID
-	job.Plan.Credentials = s.config.Credentials.For(job.Repository, job.CredentialTrust())
+	job.Plan.Credentials = s.config.Now().Credentials.For(job.Repository, job.CredentialTrust())
 	job.Plan.Cache.Scope = cacheScope(job)
 	return assignment{store.Lease{Job: job.ID, Attempt: job.Attempt}, job.Plan.Spec, job.HeadSHA}, nil
 }
@@ -131,7 +132,9 @@ func (s *Service) claimNext(ctx context.Context, who store.Worker, free room) (j
 		s.turns.took(next.Lane)
 		lease := store.Lease{Job: job.ID, Attempt: job.Attempt}
 		a := &attempt{job: job, worker: who.Name, claimed: time.Now()}
-		a.publishing.Go(func() { s.publish(ctx, a, len(s.config.Credentials.For(job.Repository, job.CredentialTrust())) > 0) })
+		a.publishing.Go(func() {
+			s.publish(ctx, a, len(s.config.Now().Credentials.For(job.Repository, job.CredentialTrust())) > 0)
+		})
 		s.attempts.Store(lease, a)
 		s.rush.begin(lease)
 	}
@@ -146,20 +149,22 @@ func (s *Service) attempt(l store.Lease) (*attempt, error) {
 }
 
 func (s *Service) renew(ctx context.Context, l store.Lease) (bool, error) {
-	if a, err := s.attempt(l); err == nil {
-		a.mu.Lock()
-		owed := a.owed && a.outcome == nil
-		a.owed = false
-		a.mu.Unlock()
-		if owed {
-			s.postProgress(ctx, l)
-		}
+	a, err := s.attempt(l)
+	if err != nil {
+		return false, err
 	}
-	return s.store.Renew(ctx, l)
+	a.mu.Lock()
+	owed := a.owed && a.outcome == nil
+	a.owed = false
+	a.mu.Unlock()
+	if owed {
+		s.postProgress(ctx, l)
+	}
+	return s.extend(ctx, a)
 }
 
 func (s *Service) source(ctx context.Context, l store.Lease, w io.Writer) error {
-	a, err := s.attempt(l)
+	a, err := s.held(ctx, l)
 	if err != nil {
 		return err
 	}
@@ -169,11 +174,11 @@ func (s *Service) source(ctx context.Context, l store.Lease, w io.Writer) error 
 	if finished {
 		return store.ErrStale
 	}
-	return s.mirrors.Of(a.job.RepositoryID).Pack(ctx, source.WantOf(a.job.HeadSHA, a.job.Plan.Spec), w)
+	return s.pack(ctx, a.job, w)
 }
 
 func (s *Service) events(ctx context.Context, l store.Lease, events ...event.Event) error {
-	a, err := s.attempt(l)
+	a, err := s.held(ctx, l)
 	if err != nil {
 		return err
 	}
@@ -210,7 +215,7 @@ func (s *Service) postProgress(ctx context.Context, l store.Lease) {
 }
 
 func (s *Service) finish(ctx context.Context, l store.Lease, outcome event.Outcome) error {
-	a, err := s.attempt(l)
+	a, err := s.held(ctx, l)
 	if err != nil {
 		return err
 	}
@@ -220,15 +225,4 @@ func (s *Service) finish(ctx context.Context, l store.Lease, outcome event.Outco
 	s.findNews(ctx, a.job)
 	s.flush(ctx, l)
 	return s.store.Finish(ctx, l, outcome)
-}
-
-func (s *Service) expireLeases(ctx context.Context, all bool) error {
-	expired, err := s.store.ExpireLeases(ctx, all)
-	for _, l := range expired {
-		s.log.WithField("job", l.Job).Warn("job lost its worker")
-		if a, stale := s.attempt(l); stale == nil {
-			err = errors.Join(err, s.closeRecord(ctx, a, nil))
-		}
-	}
-	return err
 }

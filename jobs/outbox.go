@@ -26,6 +26,8 @@ type sender struct {
 	installation int64
 	budget       *rate.Limiter
 	active       atomic.Bool
+	// stored is what the database has for the Check that is being written. If it has anything else, another node is writing too.
+	stored store.Check
 }
 
 // sendChecks empties the outbox until ctx ends.
@@ -110,6 +112,7 @@ func (s *sender) send(ctx context.Context, letter store.Letter) error {
 	if err == nil && !job.Check.Unsure.IsZero() {
 		err = s.lookUp(ctx, &job)
 	}
+	s.stored = job.Check
 	if err != nil {
 		return err
 	}
@@ -122,8 +125,10 @@ func (s *sender) send(ctx context.Context, letter store.Letter) error {
 		return err
 	}
 	// Sealing such a job is quick, and spares its Check a second write. The letter stays, and is taken again.
-	if last.Job != "" && last.Number == 0 && last.Seal == "" && s.seal(ctx, last) == nil {
-		return s.store.SetCheck(ctx, job.ID, job.Check)
+	if last.Job != "" && last.Number == 0 && last.Seal == "" {
+		if _, err := s.seal(ctx, last); err == nil {
+			return nil
+		}
 	}
 	if job.Check.ID == 0 {
 		if job.Check.Name, err = s.checkName(ctx, job); err != nil {
@@ -171,9 +176,10 @@ func (s *sender) write(ctx context.Context, job *store.Job, check github.Check) 
 	once := job.Check.ID == 0 || len(check.Output.Annotations) > 0
 	if once {
 		job.Check.Unsure = time.Now()
-		if err := s.store.SetCheck(ctx, job.ID, job.Check); err != nil {
+		if err := s.store.BeginWrite(ctx, job.ID, s.stored, job.Check); err != nil {
 			return err
 		}
+		s.stored = job.Check
 	}
 	var known github.Known
 	if s.spend(); job.Check.ID == 0 {
@@ -185,7 +191,7 @@ func (s *sender) write(ctx context.Context, job *store.Job, check github.Check) 
 	case err == nil:
 		job.Check.ID, job.Check.Annotated = known.ID, job.Check.Annotated+len(check.Output.Annotations)
 	case once && github.HadNoEffect(err):
-		return errors.Join(err, s.store.SetCheck(ctx, job.ID, job.Check))
+		err, s.stored = errors.Join(err, s.store.BeginWrite(ctx, job.ID, s.stored, job.Check)), job.Check
 	}
 	return err
 }
@@ -205,8 +211,9 @@ func (s *sender) lookUp(ctx context.Context, job *store.Job) (err error) {
 	if left := s.landingTime - time.Since(job.Check.Unsure); !arrived && left > 0 {
 		return inFlight(left)
 	}
+	was := job.Check
 	job.Check.ID, job.Check.Annotated, job.Check.Unsure = known.ID, known.Output.Annotations, time.Time{}
-	return nil
+	return s.store.BeginWrite(ctx, job.ID, was, job.Check)
 }
 
 // checkName keeps a fork's run from covering a trusted one of the same commit, since GitHub shows only the newest Check of a name.

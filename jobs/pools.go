@@ -17,7 +17,7 @@ import (
 // maxNoticed bounds the jobs that wait for the pools to start. Polling finds any beyond that.
 const maxNoticed = 1024
 
-func (s *Service) poolConfig() *config.Config { return s.config }
+func (s *Service) poolConfig() *config.Config { return s.config.Now() }
 
 func (s *Service) poolSecrets(names []string) (credential.Set, error) {
 	return s.poolConfig().Credentials.Load(names)
@@ -76,9 +76,12 @@ func (s *Service) runController(ctx context.Context, pools *actions.Pools, liste
 // workWithPools runs native jobs, and offers the same host to the pools. It returns once their runners have left it too.
 func (s *Service) workWithPools(ctx context.Context, m machines, vms runnerMachines) {
 	w := s.newWorker(m)
-	host := newPoolHost(ctx, s.share(w), vms)
+	admitting, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.admitting, cancel)()
+	host := newPoolHost(admitting, s.share(w), vms)
 	defer s.hosts.Add(store.Worker{Arch: runtime.GOARCH}, host)()
-	w.work(ctx)
+	w.workUntil(ctx, admitting)
 	host.awaitEmpty()
 }
 
@@ -88,7 +91,7 @@ func (s *Service) notice(e webhook.Event) {
 		return
 	}
 	job := github.DeliveredJob(e)
-	if taken := job.RunnerID != 0 && job.Status != github.JobQueued; !taken && !s.config.Repositories.Match(e.Repository.FullName) {
+	if taken := job.RunnerID != 0 && job.Status != github.JobQueued; !taken && !s.config.Now().Repositories.Match(e.Repository.FullName) {
 		return
 	}
 	select {

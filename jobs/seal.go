@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,7 @@ import (
 const (
 	// sealPoll is how soon a job is sealed that ended without running, and that no Check is being sent for.
 	sealPoll = time.Second
-	// sealRetry is the wait after a failure.
+	// sealRetry is the longest wait after a failure.
 	sealRetry = 30 * time.Second
 	// sealBatch bounds how long a new record waits behind those that an upgrade has found.
 	sealBatch = 64
@@ -42,22 +43,29 @@ func (s *sealer) wake() {
 	}
 }
 
-// sealRecords seals each record that nobody is writing, until ctx ends.
+// sealRecords seals each of this node's records that nobody is writing, until ctx ends.
 func (s *Service) sealRecords(ctx context.Context) {
-	for ctx.Err() == nil {
+	s.keepSealing(ctx, s.sealer.woken, func() (int, error) { return s.sealSome(ctx, true) })
+}
+
+func (s *Service) keepSealing(ctx context.Context, woken <-chan struct{}, sealSome func() (sealed int, err error)) {
+	for failures := 0; ctx.Err() == nil; {
 		s.rush.giveWay(ctx)
-		sealed, err := s.sealSome(ctx, true)
+		sealed, err := sealSome()
 		wait := sealPoll
-		if err != nil && ctx.Err() == nil {
+		if err == nil {
+			failures = 0
+		} else if ctx.Err() == nil {
 			s.log.WithError(err).Error("a record has no seal yet")
-			wait = sealRetry
+			failures++
+			wait = min(store.Backoff(failures), sealRetry)
 		}
 		if sealed > 0 {
 			continue
 		}
 		select {
 		case <-ctx.Done():
-		case <-s.sealer.woken:
+		case <-woken:
 		case <-time.After(wait):
 		}
 	}
@@ -72,25 +80,17 @@ func (s *Service) sealLast(ctx context.Context) {
 	}
 }
 
-// sealSome seals new records one by one, so that one that fails holds up no other, and the many of an upgrade together.
+// sealSome seals new records before the many that an upgrade has found.
 func (s *Service) sealSome(ctx context.Context, unchainedToo bool) (sealed int, err error) {
 	closed, err := s.closedRecords(ctx)
-	if old := slices.IndexFunc(closed, func(a store.Attempt) bool { return a.Unchained }); old >= 0 {
-		if !unchainedToo {
-			closed = closed[:old]
-		} else if old == 0 && s.seal(ctx, closed...) == nil {
-			return len(closed), nil
-		}
+	old := slices.IndexFunc(closed, func(a store.Attempt) bool { return a.Unchained })
+	if old < 0 {
+		old = len(closed)
 	}
-	for _, a := range closed {
-		if ctx.Err() != nil || (a.Unchained && sealed > 0) {
-			break
-		}
-		if failed := s.seal(ctx, a); failed != nil {
-			err = errors.Join(err, fmt.Errorf("job %s, attempt %d: %w", a.Job, a.Number, failed))
-		} else {
-			sealed++
-		}
+	sealed, failed := s.seal(ctx, closed[:old]...)
+	if err = errors.Join(err, failed); sealed == 0 && unchainedToo {
+		sealed, failed = s.seal(ctx, closed[old:]...)
+		err = errors.Join(err, failed)
 	}
 	return sealed, err
 }
@@ -103,7 +103,7 @@ func (s *Service) closedRecords(ctx context.Context) (closed []store.Attempt, er
 	for range s.attempts.Range {
 		limit++ // an Actions job's stays open for a while after its slot has gone to another
 	}
-	unsealed, err := s.store.Unsealed(ctx, limit)
+	unsealed, err := s.store.UnsealedBy(ctx, s.store.Node(), limit)
 	for _, a := range unsealed {
 		if _, open := s.attempts.Load(store.Lease{Job: a.Job, Attempt: a.Number}); !open {
 			closed = append(closed, a)
@@ -112,30 +112,43 @@ func (s *Service) closedRecords(ctx context.Context) (closed []store.Attempt, er
 	return closed, err
 }
 
-// seal can be done again after any part of it has taken effect.
-func (s *Service) seal(ctx context.Context, attempts ...store.Attempt) error {
+// seal can be done again after any part of it has taken effect. A record that fails holds up no other.
+func (s *Service) seal(ctx context.Context, attempts ...store.Attempt) (sealed int, err error) {
 	var records []ledger.Unsealed
 	for _, a := range attempts {
-		job, err := s.store.Job(ctx, a.Job)
-		if err != nil {
-			return err
+		if r, failed := s.unsealed(ctx, a); failed != nil {
+			err = cmp.Or(err, fmt.Errorf("job %s, attempt %d: %w", a.Job, a.Number, failed))
+		} else {
+			records = append(records, r)
 		}
-		r := ledger.Unsealed{Incomplete: "the runner stopped, or could not write, before the record was closed"}
-		if r.Job, err = s.provenance(ctx, job, a.Number); a.Unchained {
-			r.Incomplete = "the job is from before this runner chained its records"
-		} else if err == nil && a.Number == 0 {
-			err = s.recordUnrun(ctx, job)
-		}
-		if err != nil {
-			return err
-		}
-		records = append(records, r)
 	}
-	entries, err := s.sealer.ledger.SealAll(ctx, records)
+	entries, failed := s.sealer.ledger.SealAll(ctx, records)
 	for _, e := range entries {
-		err = errors.Join(err, s.store.SetSeal(ctx, e.Seal.Job, e.Seal.Attempt, string(e.Seal.Digest)))
+		if unnoted := s.store.SetSeal(ctx, e.Seal.Job, e.Seal.Attempt, string(e.Seal.Digest)); unnoted != nil {
+			failed = cmp.Or(failed, unnoted)
+		} else {
+			sealed++
+		}
 	}
-	return err
+	return sealed, errors.Join(err, failed)
+}
+
+// unsealed gets a record into this node's own folder.
+func (s *Service) unsealed(ctx context.Context, a store.Attempt) (r ledger.Unsealed, err error) {
+	job, err := s.store.Job(ctx, a.Job)
+	if err != nil {
+		return r, err
+	}
+	r.Incomplete = "the runner stopped, or could not write, before the record was closed"
+	if r.Job, err = s.provenance(ctx, job, a.Number); err == nil {
+		err = s.archive.Adopt(ctx, a.Job, a.Number)
+	}
+	if a.Unchained {
+		r.Incomplete = "the job is from before this runner chained its records"
+	} else if err == nil && a.Number == 0 {
+		err = s.recordUnrun(ctx, job)
+	}
+	return r, err
 }
 
 // recordUnrun writes the record of a job that ended without a VM, unless that has been begun.

@@ -47,9 +47,15 @@ type Service struct {
 	landingTime  time.Duration
 	claimWait    time.Duration
 	reportWait   time.Duration
+	leaseTime    time.Duration
+	orphanAfter  time.Duration
 	repositories sync.Map // id to *repository
 
 	attempts sync.Map // store.Lease to *attempt
+
+	// admitting ends when a drain begins.
+	admitting     context.Context
+	stopAdmitting func()
 
 	sealer sealer
 	// archive is the ledger's, once that is open.
@@ -76,8 +82,10 @@ type Service struct {
 func NewService(c *config.Config, s *store.Store, app *github.App, log *logrus.Entry) *Service {
 	mirrors := source.MirrorsOf(c)
 	mirrors.Warn = func(err error) { log.WithError(err).Warn("a mirror is slower than it should be") }
+	admitting, stopAdmitting := context.WithCancel(context.Background())
 	service := &Service{
 		config: c, store: s, archive: archive.In(c.StateDir), github: app, log: log, progressEvery: 10 * time.Second, landingTime: 15 * time.Second,
+		admitting: admitting, stopAdmitting: stopAdmitting, leaseTime: store.LeaseTime, orphanAfter: orphanAfter,
 		claimWait: claimWait, reportWait: reportWait, mirrors: mirrors, rush: rush{limit: rushTime}, usedMirrors: make(chan int64, 8),
 		expectations: make(chan []machine.Shape, 4), noticed: make(chan github.WorkflowJob, maxNoticed), sealer: sealer{woken: make(chan struct{}, 1)},
 	}
@@ -87,8 +95,8 @@ func NewService(c *config.Config, s *store.Store, app *github.App, log *logrus.E
 
 // Start plans deliveries, asks for missed ones, writes Checks, watches leases and seals records, until stop is called.
 func (s *Service) Start(ctx context.Context) (stop func(), err error) {
-	// This daemon has the state folder to itself, so every lease in it is a dead one's.
-	if err := s.expireLeases(ctx, true); err != nil {
+	// On a single host this daemon has the database to itself, so every lease in it is a dead one's.
+	if err := s.expireLeases(ctx, !s.config.Fleet()); err != nil {
 		return nil, err
 	}
 	if err := s.keepHolds(ctx); err != nil {
@@ -113,19 +121,10 @@ func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 	stopMirrors := s.mirrors.Keep()
 	ctx, cancel := context.WithCancel(ctx)
 	var background sync.WaitGroup
-	every := func(d time.Duration, what string, do func(context.Context) error) {
-		background.Go(func() {
-			for ok := true; ok; ok = sleep(ctx, d) {
-				if err := do(ctx); err != nil && ctx.Err() == nil {
-					s.log.WithError(err).Error(what + " failed")
-				}
-			}
-		})
-	}
-	every(store.LeaseTime/6, "taking back leases", func(ctx context.Context) error { return s.expireLeases(ctx, false) })
-	every(time.Hour, "pruning the database", func(ctx context.Context) error { return s.store.Prune(ctx, redeliveryAge) })
-	every(s.config.GitHub.RedeliverEvery, "asking for missed deliveries", s.redeliver)
-	background.Go(func() { s.sendChecks(ctx) })
+	background.Go(func() {
+		s.every(ctx, store.LeaseTime/6, "taking back leases", func(ctx context.Context) error { return s.expireLeases(ctx, false) })
+	})
+	background.Go(func() { s.store.Alone(ctx, checksDuty, s.lead) })
 	background.Go(func() { s.sealRecords(ctx) })
 	background.Go(func() { s.keepArchive(ctx) })
 	background.Go(func() { s.prepareMirrors(ctx) })
@@ -137,6 +136,34 @@ func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 		s.sealLast(ctx)
 		_, _ = riverLog.Close(), s.sealer.ledger.Close()
 	}, nil
+}
+
+// checksDuty is that of the one node of a fleet that writes Checks, and does whatever else takes only one.
+const checksDuty store.Duty = "checks"
+
+func (s *Service) lead(ctx context.Context) {
+	var duties sync.WaitGroup
+	defer duties.Wait()
+	if s.config.Fleet() {
+		s.log.Info("this node now writes the Checks")
+		if err := s.restoreHolds(ctx); err != nil {
+			s.log.WithError(err).Warn("the rate limits that other nodes have met cannot be read")
+		}
+		duties.Go(func() { s.sealOrphans(ctx) })
+	}
+	duties.Go(func() {
+		s.every(ctx, time.Hour, "pruning the database", func(ctx context.Context) error { return s.store.Prune(ctx, redeliveryAge) })
+	})
+	duties.Go(func() { s.every(ctx, s.config.GitHub.RedeliverEvery, "asking for missed deliveries", s.redeliver) })
+	s.sendChecks(ctx)
+}
+
+func (s *Service) every(ctx context.Context, d time.Duration, what string, do func(context.Context) error) {
+	for ok := true; ok; ok = sleep(ctx, d) {
+		if err := do(ctx); err != nil && ctx.Err() == nil {
+			s.log.WithError(err).Error(what + " failed")
+		}
+	}
 }
 
 // prepareMirror does nothing while so many repositories are busy that their gits would not be kept.
@@ -161,16 +188,20 @@ func (s *Service) prepareMirrors(ctx context.Context) {
 
 // keepHolds makes GitHub's rate limits outlast a restart.
 func (s *Service) keepHolds(ctx context.Context) error {
-	holds, err := s.store.Holds(ctx)
-	for _, h := range holds {
-		s.github.Holds.Restore(h.Installation, h.Until)
-	}
 	s.github.Holds.Began = func(installation int64, until time.Time) {
 		log := s.log.WithFields(logrus.Fields{"installation": installation, "until": until.Format(time.RFC3339)})
 		if err := s.store.SetHold(context.WithoutCancel(ctx), store.Hold{Installation: installation, Until: until}); err != nil {
 			log = log.WithError(err)
 		}
 		log.Warn("GitHub's rate limit is reached")
+	}
+	return s.restoreHolds(ctx)
+}
+
+func (s *Service) restoreHolds(ctx context.Context) error {
+	holds, err := s.store.Holds(ctx)
+	for _, h := range holds {
+		s.github.Holds.Restore(h.Installation, h.Until)
 	}
 	return err
 }

@@ -181,7 +181,7 @@ func TestPoolsAndTheWorkerNeverTakeTheSameRoom(t *testing.T) {
 	r.stop = func() { cancel(); all.Wait(); stop() }
 	w := r.newWorker(r.machines)
 	shared := r.share(w)
-	all.Go(func() { w.work(ctx) })
+	all.Go(func() { w.workUntil(ctx, ctx) })
 
 	var release func()
 	must.Eventually(t, "room for a spare runner", func() bool { release, _ = shared.Reserve(sized(1), true); return release != nil })

@@ -10,6 +10,7 @@ import (
 	"github.com/riverqueue/river/rivertype"
 	"github.com/sirupsen/logrus"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/github"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/webhook"
@@ -27,8 +28,10 @@ type repository struct {
 // planning is one attempt at one task. A task can be run again after any part of it has taken effect.
 type planning struct {
 	*Service
-	log  *logrus.Entry
-	repo *repository
+	// config has one policy from the task's start to its end.
+	config *config.Config
+	log    *logrus.Entry
+	repo   *repository
 	// origin marks the jobs that the task makes.
 	origin string
 	// received is when the delivery came, if the task has one.
@@ -47,7 +50,7 @@ func inDatabase(err error) error {
 }
 
 func (s *Service) planDelivery(ctx context.Context, task *river.Job[store.PlanTask]) error {
-	p := &planning{Service: s, log: s.log, origin: fmt.Sprint(fromDelivery, task.Args.Delivery)}
+	p := &planning{Service: s, config: s.config.Now(), log: s.log, origin: fmt.Sprint(fromDelivery, task.Args.Delivery)}
 	d, err := s.store.Delivery(ctx, task.Args.Delivery)
 	if err != nil {
 		return p.verdict(ctx, databaseError{err})
@@ -58,7 +61,7 @@ func (s *Service) planDelivery(ctx context.Context, task *river.Job[store.PlanTa
 	}
 	p.received = d.Received
 	p.log = s.log.WithFields(logrus.Fields{"delivery": d.GUID, "repository": e.Repository.FullName})
-	return p.run(ctx, task.JobRow, e.Repository.ID, func() error {
+	return p.run(ctx, task.JobRow, e.Repository.ID, func(ctx context.Context) error {
 		if err := s.store.Readdress(ctx, e.Repository.ID, e.Installation); err != nil {
 			return databaseError{err}
 		}
@@ -78,14 +81,14 @@ func (s *Service) planDelivery(ctx context.Context, task *river.Job[store.PlanTa
 }
 
 func (s *Service) planCommand(ctx context.Context, task *river.Job[store.CommandTask]) error {
-	p := &planning{Service: s, log: s.log.WithField(string(task.Args.Verb), task.Args.Job), origin: fromCommand + task.Args.ID}
+	p := &planning{Service: s, config: s.config.Now(), log: s.log.WithField(string(task.Args.Verb), task.Args.Job), origin: fromCommand + task.Args.ID}
 	job, err := s.store.Job(ctx, task.Args.Job)
 	if err != nil {
 		return p.verdict(ctx, databaseError{err})
 	} else if job.Plan.Actions != nil {
 		return river.JobCancel(store.ErrActions)
 	}
-	return p.run(ctx, task.JobRow, job.RepositoryID, func() error {
+	return p.run(ctx, task.JobRow, job.RepositoryID, func(ctx context.Context) error {
 		if task.Args.Verb == store.Approve {
 			return p.approve(ctx, job, webhook.User(task.Args.By))
 		}
@@ -93,16 +96,30 @@ func (s *Service) planCommand(ctx context.Context, task *river.Job[store.Command
 	})
 }
 
-func (p *planning) run(ctx context.Context, task *rivertype.JobRow, id int64, do func() error) error {
+func (p *planning) run(ctx context.Context, task *rivertype.JobRow, id int64, do func(context.Context) error) error {
 	known, _ := p.repositories.LoadOrStore(id, &repository{busy: make(chan struct{}, 1)})
 	p.repo, p.lastAttempt = known.(*repository), task.Attempt >= task.MaxAttempts
+	turn := time.After(time.Second)
 	select {
 	case p.repo.busy <- struct{}{}:
 		defer func() { <-p.repo.busy }()
-		defer p.prepareMirror(id)
-		return p.verdict(ctx, do())
-	case <-time.After(time.Second):
+	case <-turn:
 		return river.JobSnooze(2 * time.Second) // a slow fetch must not hold up other repositories
+	}
+	for {
+		held, unlock, ok, err := p.store.TryLock(ctx, fmt.Sprint("planning ", id))
+		if err != nil {
+			return p.verdict(ctx, databaseError{err})
+		} else if ok {
+			defer unlock()
+			defer p.prepareMirror(id)
+			return p.verdict(held, do(held))
+		}
+		select { // another node is planning for it
+		case <-time.After(50 * time.Millisecond):
+		case <-turn:
+			return river.JobSnooze(2 * time.Second)
+		}
 	}
 }
 

@@ -15,7 +15,7 @@ import (
 // permission API change that: never a name, a commit's author, or "author_association".
 
 func (s *Service) mayWait(pr *webhook.PullRequest) bool {
-	return pr.Fork && s.config.Approval != config.ApproveNever
+	return pr.Fork && s.config.Now().Approval != config.ApproveNever
 }
 
 func (s *Service) canWrite(ctx context.Context, t store.Trigger, u webhook.User) (bool, error) {
@@ -60,7 +60,7 @@ func (s *Service) judgePullRequest(ctx context.Context, t *store.Trigger, e webh
 }
 
 func (s *Service) needsNoApproval(ctx context.Context, t store.Trigger, u webhook.User) (bool, error) {
-	if s.config.Approval == config.ApproveFirstTime && u.ID != 0 {
+	if s.config.Now().Approval == config.ApproveFirstTime && u.ID != 0 {
 		if known, err := s.store.IsContributor(ctx, t.RepositoryID, u.ID); known || err != nil {
 			return known, inDatabase(err)
 		}

@@ -124,16 +124,17 @@ func (w *worker) measure() (room, error) {
 		errors.Join(capacityErr, memoryErr, diskErr)
 }
 
-func (w *worker) work(ctx context.Context) {
+// workUntil claims jobs until admitting ends, and returns once they have. The end of ctx interrupts them, and must end admitting too.
+func (w *worker) workUntil(ctx, admitting context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	running.Go(func() { w.anticipate(ctx) })
-	for ctx.Err() == nil {
-		a, err := w.claim(ctx)
+	running.Go(func() { w.anticipate(admitting) })
+	for admitting.Err() == nil {
+		a, err := w.claim(admitting)
 		if err != nil {
 			if !errors.Is(err, store.ErrNoJob) {
 				w.log.WithError(err).Error("cannot claim a job")
-				sleep(ctx, claimWait)
+				sleep(admitting, claimWait)
 			}
 			continue
 		}

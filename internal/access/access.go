@@ -44,7 +44,7 @@ type Gate struct {
 	// Now may be replaced before the first request.
 	Now func() time.Time
 
-	web    config.Web
+	config *config.Config
 	db     *store.Store
 	app    *github.App
 	ledger Ledger
@@ -62,7 +62,7 @@ type Gate struct {
 
 // New reads the client secret, if there is one. It starts nothing.
 func New(c *config.Config, db *store.Store, app *github.App, l Ledger, log logrus.FieldLogger) (*Gate, error) {
-	g := &Gate{Now: time.Now, web: c.Web, db: db, app: app, ledger: l, log: log, origins: http.NewCrossOriginProtection()}
+	g := &Gate{Now: time.Now, config: c, db: db, app: app, ledger: l, log: log, origins: http.NewCrossOriginProtection()}
 	g.visibility.perMinute, g.visibility.turnWait = visibilityBudget(c.GitHub.RequestsPerHour), 5*time.Second
 	var err error
 	if g.site, err = url.Parse(c.PublicURL); err != nil {

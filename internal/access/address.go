@@ -20,7 +20,7 @@ func (g *Gate) address(r *http.Request) string {
 	addr, _ := parse(r.RemoteAddr)
 	for _, hop := range slices.Backward(strings.Split(strings.Join(r.Header.Values("X-Forwarded-For"), ","), ",")) {
 		before, err := parse(hop)
-		if err != nil || !slices.ContainsFunc(g.web.TrustedProxies, func(p netip.Prefix) bool { return p.Contains(addr) }) {
+		if err != nil || !slices.ContainsFunc(g.config.Now().Web.TrustedProxies, func(p netip.Prefix) bool { return p.Contains(addr) }) {
 			break
 		}
 		addr = before

@@ -82,7 +82,7 @@ func (g *Gate) allowJob(ctx context.Context, c Caller, need Need, job *store.Job
 
 // isPublic reports whether anyone may view an attempt.
 func (g *Gate) isPublic(ctx context.Context, job *store.Job, attempt int) (bool, error) {
-	if job == nil || !g.web.Public {
+	if job == nil || !g.config.Now().Web.Public {
 		return false, nil
 	}
 	if public, err := g.ranPublic(ctx, job, attempt); !public {
@@ -102,7 +102,7 @@ func (g *Gate) inPublicRepository(ctx context.Context, job *store.Job) (bool, er
 // AwaitsLatest reports whether anyone could view an attempt once control has said that the job's latest is public. If it cannot tell, nobody could.
 func (g *Gate) AwaitsLatest(ctx context.Context, job *store.Job, attempt int) bool {
 	attempts, err := g.db.Attempts(ctx, job.ID)
-	if err != nil || !g.web.Public || attempt > job.Attempt {
+	if err != nil || !g.config.Now().Web.Public || attempt > job.Attempt {
 		return false
 	}
 	for _, a := range attempts {

@@ -136,9 +136,9 @@ func (g *Gate) bySession(ctx context.Context, cookie secret) (Caller, error) {
 
 func (g *Gate) roleOf(account int64) store.Role {
 	switch {
-	case slices.Contains(g.web.Auditors, account):
+	case slices.Contains(g.config.Now().Web.Auditors, account):
 		return store.Auditor
-	case slices.Contains(g.web.Operators, account):
+	case slices.Contains(g.config.Now().Web.Operators, account):
 		return store.Operator
 	default:
 		return ""

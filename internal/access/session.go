@@ -96,7 +96,7 @@ type Me struct {
 func (g *Gate) describe(c Caller) Me {
 	me := Me{
 		SignedIn: c.SignedIn(), ID: c.account.ID, Role: c.role, CanAudit: c.role == store.Operator || c.role == store.Auditor,
-		Expires: c.expires, GitHubSignIn: g.signIn != nil, Public: g.web.Public,
+		Expires: c.expires, GitHubSignIn: g.signIn != nil, Public: g.config.Now().Web.Public,
 	}
 	if c.token.Name != "" {
 		me.Name, me.Via = c.token.Name, "token"

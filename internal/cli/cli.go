@@ -37,7 +37,7 @@ func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)
 
 // Main runs the command and returns its exit status.
 func Main(args []string) int {
-	ctx := untilSignalled()
+	ctx, ownSignals := untilSignalled()
 	started := false
 	root := &cobra.Command{
 		Use:           "firebreak",
@@ -48,7 +48,7 @@ func Main(args []string) int {
 	}
 	root.SetVersionTemplate("{{.Version}}\n")
 	run := runCommand()
-	root.AddCommand(run, serveCommand(), jobsCommand(), poolsCommand(), auditCommand(), tokenCommand(), imageCommand(), runnerCommand(), cacheCommand(), initCommand(), lintCommand(), schemaCommand(), doctorCommand(), selftestCommand(), setupCommand(), &cobra.Command{
+	root.AddCommand(run, serveCommand(ownSignals), jobsCommand(), poolsCommand(), auditCommand(), tokenCommand(), imageCommand(), runnerCommand(), cacheCommand(), initCommand(), lintCommand(), schemaCommand(), doctorCommand(), selftestCommand(), setupCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) { fmt.Println(versionLine()) },
 	})

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"fmt"
+	"os"
+	"os/signal"
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
@@ -10,7 +12,8 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/daemon"
 )
 
-func serveCommand() *cobra.Command {
+// serveCommand calls ownSignals once it listens for signals itself, as they mean other things to the daemon.
+func serveCommand(ownSignals func()) *cobra.Command {
 	cmd := &cobra.Command{Use: "serve", Short: "Take GitHub's webhooks and run pull requests", Args: cobra.NoArgs}
 	configFile := addHostConfigFlag(cmd, configUsage)
 	role := cmd.Flags().String("role", "", "run only this `ROLE`, control or worker (default both)")
@@ -26,7 +29,10 @@ func serveCommand() *cobra.Command {
 		logger := logrus.New()
 		// Without colours every value is quoted, so a stranger's text cannot forge a line or reach the terminal.
 		logger.SetFormatter(&logrus.TextFormatter{DisableColors: true, FullTimestamp: true})
-		return daemon.Serve(cmd.Context(), daemon.Options{Config: c, Roles: roles, Log: logrus.NewEntry(logger)})
+		signals := make(chan os.Signal, 4)
+		signal.Notify(signals, daemon.Signals...)
+		ownSignals()
+		return daemon.Serve(cmd.Context(), daemon.Options{Signals: signals, Load: configFile.load, Config: c, Roles: roles, Log: logrus.NewEntry(logger)})
 	}
 	return cmd
 }

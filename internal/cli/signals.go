@@ -17,7 +17,7 @@ type signalled struct{ syscall.Signal }
 func (s signalled) Error() string { return s.String() }
 
 // untilSignalled returns a context that ends at the first signal. A much later one ends the process.
-func untilSignalled() context.Context {
+func untilSignalled() (_ context.Context, stopListening func()) {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
@@ -29,5 +29,5 @@ func untilSignalled() context.Context {
 		time.Sleep(cleanUpTime)
 		signal.Stop(signals)
 	}()
-	return ctx
+	return ctx, func() { signal.Stop(signals) }
 }

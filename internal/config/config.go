@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
@@ -50,6 +51,10 @@ type Config struct {
 	Actions      Actions
 	// AllowUnconfinedGit lets control run without root on a kernel that cannot confine git.
 	AllowUnconfinedGit bool
+	// Drain is how long running jobs may go on after SIGTERM.
+	Drain time.Duration
+
+	reloaded *atomic.Pointer[Config]
 }
 
 // Approval says which pull requests from forks wait for a maintainer.
@@ -153,6 +158,7 @@ func Default() *Config {
 		ImageDir: "/var/lib/firebreak/images",
 		GitHub:   GitHub{URL: "https://github.com", APIURL: "https://api.github.com", RequestsPerHour: 3600, RedeliverEvery: 5 * time.Minute},
 		Approval: ApproveFirstTime,
+		Drain:    30 * time.Minute,
 		Audit:    defaultAudit(),
 		Web:      defaultWeb(),
 		Actions:  defaultActions(),

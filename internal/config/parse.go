@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/units"
@@ -54,6 +55,7 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 		"worker":                 func(v value) { c.Worker.read(v, file) },
 
 		"approval":   parsed(&c.Approval, parseApproval),
+		"drain":      parsed(&c.Drain, parseDrain),
 		"public_url": parsed(&c.PublicURL, parseURL),
 		"tls":        func(v value) { c.TLS.read(v, file) },
 		"github": section(fields{
@@ -172,6 +174,13 @@ func parseApproval(s string) (Approval, error) {
 		return a, nil
 	}
 	return "", fmt.Errorf("%q says nothing of who waits; write first-time, forks or never", s)
+}
+
+func parseDrain(s string) (time.Duration, error) {
+	if slices.Contains([]string{"off", "false", "no", "0", "0s"}, strings.ToLower(s)) {
+		return 0, nil
+	}
+	return units.ParseDuration(s)
 }
 
 // ParseBackend reads the name of a back end.

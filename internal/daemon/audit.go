@@ -49,7 +49,7 @@ func (r *records) Close() error {
 	return errors.Join(r.reader.Close(), r.index.Close(), r.ledger.Close())
 }
 
-// logStart shows an auditor when the configuration changed, as that takes a restart.
+// logStart shows an auditor which configuration was in force from when.
 func (r *records) logStart(ctx context.Context) error {
 	err := r.ledger.Act(ctx, ledger.Action{Actor: ledger.LocalActor(), Verb: "daemon.start", Detail: "configuration " + r.config.Digest})
 	if err != nil {
@@ -65,9 +65,13 @@ func (r *records) follow(ctx context.Context) {
 		r.index.Follow(ctx, func(err error) { r.log.WithError(err).Error("the audit index is behind") })
 	})
 	followers.Go(func() {
-		siem.Run(ctx, siem.Options{Config: r.config, DB: r.queue, Ledger: r.ledger, Index: r.index, Log: r.log})
+		r.queue.Alone(ctx, "siem", func(ctx context.Context) {
+			siem.Run(ctx, siem.Options{Config: r.config, DB: r.queue, Ledger: r.ledger, Index: r.index, Log: r.log})
+		})
 	})
-	followers.Go(func() { retention.Run(ctx, r.config, r.queue, r.ledger, r.log) })
+	followers.Go(func() {
+		r.queue.Alone(ctx, "retention", func(ctx context.Context) { retention.Run(ctx, r.config, r.queue, r.ledger, r.log) })
+	})
 	followers.Wait()
 }
 

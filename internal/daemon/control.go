@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -91,25 +92,38 @@ func (d *daemon) serveControl(ctx context.Context, group *errgroup.Group) error 
 		kept.follow(ctx)
 		return nil
 	})
-	go listener.keepCertifying(ctx, logger)
-	logger.WithField("address", listener.Addr().String()).Info("listening")
-	pools := func() error {
-		service.RunPools(ctx, ctx)
+	group.Go(func() error {
+		d.keepReloading(ctx, kept.ledger)
 		return nil
-	}
-	if d.host == nil {
-		logger.Info("ready")
-		group.Go(pools)
-	} else {
-		// Deliveries are taken meanwhile: GitHub would not send them again.
-		group.Go(func() error {
-			return d.work(ctx, func() {
-				group.Go(pools)
-				service.Work(ctx, d.host)
-			})
-		})
-	}
+	})
+	go listener.keepCertifying(ctx, logger)
+	d.notify(notifyReady)
+	logger.WithField("address", listener.Addr().String()).Info("listening")
+	// Deliveries are taken while a VM is tried, and during a drain: GitHub would not send them again.
+	group.Go(func() error { return d.runJobs(ctx, service) })
 	return group.Wait()
+}
+
+// runJobs returns once a drain is over, and then stops the daemon.
+func (d *daemon) runJobs(ctx context.Context, service *jobs.Service) error {
+	defer d.stop()
+	run := func() {
+		var running sync.WaitGroup
+		running.Go(func() { service.RunPools(d.admitting, ctx) })
+		if d.host != nil {
+			running.Go(func() { service.Work(ctx, d.host) })
+		}
+		<-d.draining
+		service.Drain(ctx)
+		running.Wait()
+		service.Drain(ctx) // a runner can take a job up to the moment that it is deregistered
+	}
+	if d.host != nil {
+		return d.work(ctx, run)
+	}
+	d.Log.Info("ready")
+	run()
+	return nil
 }
 
 func (d *daemon) warnOfConfig() {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 
 	"github.com/sirupsen/logrus"
@@ -22,6 +23,9 @@ type Options struct {
 	Config *config.Config
 	Roles  config.Roles
 	Log    *logrus.Entry
+	// Signals delivers the process's signals, and Load reads the configuration again after a SIGHUP.
+	Signals <-chan os.Signal
+	Load    func() (*config.Config, error)
 }
 
 // daemon is what the roles of one process share.
@@ -31,14 +35,27 @@ type daemon struct {
 	host *machine.Host
 	// progress takes lines for the log.
 	progress io.Writer
+	// admitting ends, and draining is closed, once no new job may start.
+	admitting context.Context
+	draining  <-chan struct{}
+	drain     func()
+	reloads   chan struct{}
+	// stop interrupts what still runs, and ends the daemon.
+	stop func()
 }
 
-// Serve runs the daemon until ctx ends. Whatever is wrong with the configuration shows before it listens.
+// Serve runs the daemon until ctx ends or a signal stops it. Whatever is wrong with the configuration shows before it listens.
 func Serve(ctx context.Context, o Options) error {
 	progress := o.Log.Writer()
 	defer progress.Close()
-	d := &daemon{Options: o, progress: progress}
+	o.Config.AllowReloads()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
+	admitting, drain := context.WithCancel(ctx)
+	defer drain()
+	d := &daemon{Options: o, progress: progress, admitting: admitting, draining: admitting.Done(), drain: drain, stop: stop, reloads: make(chan struct{}, 1)}
+	go d.heed(ctx)
 	if !o.Roles.Control {
 		return d.serveWorker(ctx)
 	}

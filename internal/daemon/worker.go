@@ -21,6 +21,8 @@ func (d *daemon) serveWorker(ctx context.Context) error {
 		return err
 	}
 	defer lock.Close()
+	go d.keepReloading(ctx, nil)
+	d.notify(notifyReady)
 	return errors.New("the configuration has no worker.control")
 }
 
@@ -33,7 +35,7 @@ func (d *daemon) openHost(ctx context.Context) (err error) {
 
 // work calls run once a VM has been seen to boot, and keeps VMs ready meanwhile.
 func (d *daemon) work(ctx context.Context, run func()) error {
-	if err := d.host.Probe(ctx); err != nil && ctx.Err() == nil {
+	if err := d.host.Probe(d.admitting); err != nil && d.admitting.Err() == nil {
 		return fmt.Errorf("this host cannot boot a VM (see `firebreak doctor`): %w", err)
 	} else if err == nil {
 		d.Log.WithFields(logrus.Fields{"backend": d.host.Backend.Name, "version": d.host.Backend.Version}).Info("ready")

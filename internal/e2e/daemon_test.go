@@ -193,12 +193,7 @@ func TestB11DaemonKilledMidJob(t *testing.T) {
 
 	s.start()
 	must.Contain(t, s.daemon.stderr.String(), "removed VM", "whose process had died")
-	for _, item := range abandoned {
-		// The new daemon's first VM may have the same uid, and a namespace of the same number.
-		if strings.HasPrefix(item, "cgroup") || strings.HasPrefix(item, "process") || strings.Contains(item, s.stateDir) {
-			must.Lack(t, fmt.Sprint(s.added()), item)
-		}
-	}
+	s.expectSwept(abandoned)
 	follower.awaitThat("a second attempt", func() bool { return strings.Count(follower.stdout.String(), "\nin VM") == 2 })
 	s.jobs("cancel", job)
 	s.expectCheck(pr, "cancelled", "the operator cancelled the job")

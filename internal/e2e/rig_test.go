@@ -159,7 +159,7 @@ func (s *site) command(name string, args ...string) *process {
 	p := &process{Cmd: exec.CommandContext(s.t.Context(), "firebreak", argv...), t: s.t, done: make(chan struct{})}
 	p.Stdout, p.Stderr = &p.stdout, &p.stderr
 	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	p.Cancel = func() error { return p.Process.Signal(syscall.SIGTERM) }
+	p.Cancel = func() error { return p.Process.Signal(syscall.SIGINT) }
 	return p
 }
 

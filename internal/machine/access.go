@@ -13,7 +13,7 @@ import (
 // JobAccess turns a job's presets into addresses, under the ceiling, and the names of its credentials into secrets.
 func (h *Host) JobAccess(ctx context.Context, r jobfile.Rights, credentials []string, sink event.Sink) (Access, error) {
 	access, err := h.access(ctx, r, credentials, h.TrustPulled)
-	beyond := func(r preset.Registry) bool { return !h.Config.Egress.Ceiling.Covers(r.Address.Rule()) }
+	beyond := func(r preset.Registry) bool { return !h.Config.Now().Egress.Ceiling.Covers(r.Address.Rule()) }
 	for _, r := range access.Registries {
 		if beyond(r) {
 			message := fmt.Sprintf("the preset %s does not reach %s, which is beyond what the operator allows", r.Kind, r.Address.Rule())
@@ -32,7 +32,7 @@ func (h *Host) OperatorAccess(ctx context.Context, r jobfile.Rights, credentials
 
 func (h *Host) access(ctx context.Context, r jobfile.Rights, credentials []string, trustPulled bool) (access Access, err error) {
 	access.Network = r.Network
-	if access.Credentials, err = h.Config.Credentials.Load(credentials); err == nil {
+	if access.Credentials, err = h.Config.Now().Credentials.Load(credentials); err == nil {
 		access.Registries, access.Mirrors, err = h.registries(ctx, r.Image, r.Presets, trustPulled)
 	}
 	return access, err

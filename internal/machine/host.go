@@ -116,7 +116,7 @@ func FindAgent() (string, error) {
 // Images returns the store that a configuration names.
 func Images(c *config.Config) images.Store {
 	return images.Store{
-		Dir: c.ImageDir, Mirror: c.Images.Mirror, Registries: c.Images.Registries(), Uplink: c.Egress.Uplink(),
+		Dir: c.ImageDir, Mirror: c.Images.Mirror, Registries: c.Now().Images.Registries(), Uplink: c.Egress.Uplink(),
 		MaxSize: int64(c.Limits.Image), KeepFree: int64(c.Limits.FreeDisk),
 	}
 }

@@ -68,7 +68,7 @@ func (h *Host) Settled(ctx context.Context) error {
 func (k *pool) keep() {
 	h, tried, said := k.host, map[snapshot.Key]tries{}, ""
 	// Until jobs show otherwise, they are taken to have the default shape.
-	d := h.Config.Jobs.Defaults
+	d := h.Config.Now().Jobs.Defaults
 	if p, err := h.plan(k.ctx, Shape{Image: d.Image, CPUs: d.CPUs, Memory: d.Memory, Disk: d.Disk}); err == nil {
 		k.mu.Lock()
 		k.demand = append(demand{p}, k.demand...)

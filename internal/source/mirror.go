@@ -253,7 +253,7 @@ func (m Mirror) FetchHistory(ctx context.Context, from Remote, trunk string, com
 			return err
 		}
 	}
-	if m.hasHistory(ctx, commits) {
+	if m.HasHistory(ctx, commits) {
 		return nil
 	}
 	for _, commit := range commits {
@@ -264,8 +264,8 @@ func (m Mirror) FetchHistory(ctx context.Context, from Remote, trunk string, com
 	return nil
 }
 
-// hasHistory reports whether the commits are here, and none of their ancestors is cut off from its parents.
-func (m Mirror) hasHistory(ctx context.Context, commits []string) bool {
+// HasHistory reports whether the commits are here, and none of their ancestors is cut off from its parents.
+func (m Mirror) HasHistory(ctx context.Context, commits []string) bool {
 	if slices.ContainsFunc(commits, func(commit string) bool { return !isID(commit) }) {
 		return false
 	}

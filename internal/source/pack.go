@@ -37,6 +37,18 @@ func WantOf(commit string, spec jobfile.Spec) Want {
 	return Want{Commit: commit, Merge: spec.Merge, Depth: spec.Work.Checkout.Depth}
 }
 
+// History returns the commits whose whole histories the mirror must have, if any.
+func (w Want) History() []string {
+	switch {
+	case w.Merge != "":
+		return []string{w.Commit, w.Merge}
+	case w.Depth != 0 && w.Depth != 1:
+		return []string{w.Commit}
+	default:
+		return nil
+	}
+}
+
 // Pack writes the objects that are wanted, and nothing else that the mirror holds.
 // For a merge or a depth, the mirror must have the whole history of each commit.
 func (m Mirror) Pack(ctx context.Context, want Want, w io.Writer) error {
@@ -48,7 +60,7 @@ func (m Mirror) Pack(ctx context.Context, want Want, w io.Writer) error {
 }
 
 func (m Mirror) makePack(ctx context.Context, want Want, w io.Writer) error {
-	alone := want.Merge == "" && (want.Depth == 0 || want.Depth == 1) && isID(want.Commit)
+	alone := want.History() == nil && isID(want.Commit)
 	if alone && !m.large.Load() {
 		var pack []byte
 		err := m.read(ctx, func(r *reader) (err error) {

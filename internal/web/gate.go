@@ -117,7 +117,7 @@ func (c *call) mayBecomePublic() bool {
 	}
 	job, err := c.Reader.Job(c.ctx(), c.job.ID)
 	// An attempt that has stopped being public stays private, as does one with a credential.
-	if err != nil || c.allowed == job.Attempt || len(c.Config.Credentials.For(job.Repository, job.CredentialTrust())) > 0 {
+	if err != nil || c.allowed == job.Attempt || len(c.Config.Now().Credentials.For(job.Repository, job.CredentialTrust())) > 0 {
 		return false
 	}
 	window := c.Publishing

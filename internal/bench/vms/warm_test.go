@@ -54,7 +54,7 @@ func (r *rig) newService() *service {
 		_ = cmd.Wait()
 	}()
 	r.b.Cleanup(func() {
-		_, _ = cmd.Process.Signal(syscall.SIGTERM), cmd.Process.Signal(syscall.SIGCONT)
+		_, _ = cmd.Process.Signal(syscall.SIGINT), cmd.Process.Signal(syscall.SIGCONT)
 		if <-ended; r.b.Failed() {
 			fmt.Printf("the daemon's log:\n%s", logged())
 		}
