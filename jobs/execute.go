@@ -79,7 +79,11 @@ func execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source 
 	defer closeSink()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	x := &execution{spec: spec, blobLimit: host.Config.Limits.Artifacts, phaseStart: time.Now(), sink: event.StopOnError(sink, cancel)}
+	limits := host.Config.Limits.Record()
+	if spec.Handed != nil {
+		limits = limits.Under(spec.Handed.Limits)
+	}
+	x := &execution{spec: spec, blobLimit: limits.Artifacts, phaseStart: time.Now(), sink: event.StopOnError(sink, cancel)}
 
 	r := spec.Rights
 	if r.FailOnDenied {
@@ -88,7 +92,7 @@ func execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source 
 	source, stopReading := readAhead(ctx, source)
 	defer stopReading()
 	var err error
-	if x.access, err = host.JobAccess(ctx, r, spec.Credentials, x.sink); err != nil {
+	if x.access, err = x.accessOn(ctx, host); err != nil {
 		return x.failure(ctx, event.CauseSetup, err), leftBy(err)
 	}
 	x.masker = x.access.Credentials.Masker()
@@ -101,7 +105,7 @@ func execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source 
 	x.emit(event.Event{Machine: &m.Info})
 	x.endPhase(event.PhaseBoot)
 	if x.vm = m; local == nil {
-		m.Observe(x.masker, x.sink)
+		m.ObserveUpTo(limits.Processes, x.masker, x.sink)
 	}
 	x.cache.fill(ctx, m)
 	outcome := x.inVM(ctx, source)
@@ -118,10 +122,13 @@ func execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source 
 	}
 	x.cache.release()
 	console, cut := m.Console()
-	if cut {
-		x.emit(event.Event{Limit: &event.Limit{Setting: "limits.console", Message: "the console was cut at " + host.Config.Limits.Console.String()}})
+	if console = []byte(x.masker.String(string(console))); units.Size(len(console)) > limits.Console {
+		console, cut = console[:limits.Console], true
 	}
-	x.emit(event.Event{Console: &event.Console{Data: []byte(x.masker.String(string(console)))}})
+	if cut {
+		x.emit(event.Event{Limit: &event.Limit{Setting: "limits.console", Message: "the console was cut at " + limits.Console.String()}})
+	}
+	x.emit(event.Event{Console: &event.Console{Data: console}})
 	x.endPhase(event.PhaseDestroy)
 
 	// A pass needs a whole record, and the last denial can come as the VM ends.
@@ -131,6 +138,13 @@ func execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source 
 	}
 	outcome.Message = x.masker.String(outcome.Message)
 	return outcome, m.Destroy
+}
+
+func (x *execution) accessOn(ctx context.Context, host *machine.Host) (machine.Access, error) {
+	if handed := x.spec.Handed; handed != nil {
+		return host.HandedAccess(ctx, x.spec.Rights, *handed, x.sink)
+	}
+	return host.JobAccess(ctx, x.spec.Rights, x.spec.Credentials, x.sink)
 }
 
 // inVM is the part of a job that its time limit covers.

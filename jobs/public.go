@@ -52,6 +52,11 @@ func (s *Service) conceal(ctx context.Context, a *attempt, e event.Event) error 
 	if a.private || !s.bringsPrivate(e) {
 		return nil
 	}
+	return s.closePage(ctx, a)
+}
+
+// closePage runs under the attempt's lock.
+func (s *Service) closePage(ctx context.Context, a *attempt) error {
 	if a.public {
 		if err := s.store.SetPublic(ctx, a.job.ID, a.job.Attempt, false); err != nil {
 			return err

@@ -48,7 +48,7 @@ func Main(args []string) int {
 	}
 	root.SetVersionTemplate("{{.Version}}\n")
 	run := runCommand()
-	root.AddCommand(run, serveCommand(ownSignals), jobsCommand(), poolsCommand(), auditCommand(), tokenCommand(), imageCommand(), runnerCommand(), cacheCommand(), initCommand(), lintCommand(), schemaCommand(), doctorCommand(), selftestCommand(), setupCommand(), &cobra.Command{
+	root.AddCommand(run, serveCommand(ownSignals), jobsCommand(), poolsCommand(), auditCommand(), tokenCommand(), workersCommand(), imageCommand(), runnerCommand(), cacheCommand(), initCommand(), lintCommand(), schemaCommand(), doctorCommand(), selftestCommand(), setupCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) { fmt.Println(versionLine()) },
 	})
@@ -74,12 +74,16 @@ func Main(args []string) int {
 	return int(status)
 }
 
-func versionLine() string {
+func releaseName() string {
 	v := version
 	if info, ok := debug.ReadBuildInfo(); ok && v == "" {
 		v = info.Main.Version
 	}
-	return fmt.Sprintf("firebreak %s %s %s/%s", v, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	return v
+}
+
+func versionLine() string {
+	return fmt.Sprintf("firebreak %s %s %s/%s", releaseName(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
 
 // group returns a command that only holds others, and refuses a name that is none of them.

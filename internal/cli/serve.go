@@ -32,7 +32,7 @@ func serveCommand(ownSignals func()) *cobra.Command {
 		signals := make(chan os.Signal, 4)
 		signal.Notify(signals, daemon.Signals...)
 		ownSignals()
-		return daemon.Serve(cmd.Context(), daemon.Options{Signals: signals, Load: configFile.load, Config: c, Roles: roles, Log: logrus.NewEntry(logger)})
+		return daemon.Serve(cmd.Context(), daemon.Options{Signals: signals, Load: configFile.load, Config: c, Roles: roles, Release: releaseName(), Log: logrus.NewEntry(logger)})
 	}
 	return cmd
 }

@@ -37,6 +37,7 @@ type Config struct {
 	ImageDir     string
 	Database     Database
 	Worker       Worker
+	Workers      Workers
 	Repositories Repositories
 	GitHub       GitHub
 	VM           VM

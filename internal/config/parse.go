@@ -53,6 +53,7 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 		"storage":                func(v value) { c.Storage.read(v, file) },
 		"database_password_file": parsed(&c.Database.PasswordFile, file),
 		"worker":                 func(v value) { c.Worker.read(v, file) },
+		"workers":                section(fields{"socket": parsed(&c.Workers.Socket, file)}),
 
 		"approval":   parsed(&c.Approval, parseApproval),
 		"drain":      parsed(&c.Drain, parseDrain),

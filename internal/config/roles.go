@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+
+	"github.com/firebreak-ci/firebreak/internal/yamlfile"
 )
 
 // Roles says what one process of the daemon is.
@@ -29,6 +31,9 @@ func ParseRole(s string) (Roles, error) {
 type Worker struct {
 	// StateDir is empty where the worker shares the top-level one.
 	StateDir string
+	// Control has the URL of each control node.
+	Control           []string
+	TokenFile, CAFile string
 }
 
 // WorkerDir returns the folder of VMs and caches.
@@ -36,6 +41,9 @@ func (c *Config) WorkerDir() string { return cmp.Or(c.Worker.StateDir, c.StateDi
 
 func (w *Worker) read(v value, file func(string) (string, error)) {
 	v.Fields(fields{
-		"state_dir": parsed(&w.StateDir, file),
-	}, nil)
+		"state_dir":  parsed(&w.StateDir, file),
+		"control":    list(&w.Control, parseControl),
+		"token_file": parsed(&w.TokenFile, file),
+		"ca_file":    parsed(&w.CAFile, file),
+	}, yamlfile.Hints{"token": `is not taken here, as this file is not kept secret; put it in a file, and name that with "token_file"`, "socket": `is control's, and goes under "workers"`})
 }

@@ -92,6 +92,7 @@ func (c *Config) CheckSecretModes() error {
 	files := []secretFile{
 		{c.Egress.ProxyCredentialsFile, 0o077, "600"},
 		{c.Storage.CredentialsFile, 0o077, "600"},
+		{c.Worker.TokenFile, 0o077, "600"},
 		{c.GitHub.PrivateKeyFile, 0o077, "600"},
 		{c.GitHub.WebhookSecretFile, 0o077, "600"},
 		{c.GitHub.ClientSecretFile, 0o077, "600"},

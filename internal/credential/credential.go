@@ -59,6 +59,9 @@ func (b Binding) Bind(secret string) (Credential, error) {
 	return Credential{b, h}, nil
 }
 
+// Reveal returns the secret, for the worker that is to add it.
+func (c Credential) Reveal() string { return c.hidden.secret }
+
 // Put sets the credential's header, in place of whatever the job put there.
 func (c Credential) Put(h http.Header) {
 	h.Set(c.Header, strings.TrimPrefix(c.Scheme+" "+c.hidden.token, " "))

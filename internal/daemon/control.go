@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/firebreak-ci/firebreak/internal/github"
+	"github.com/firebreak-ci/firebreak/internal/link"
 	"github.com/firebreak-ci/firebreak/internal/owner"
 	"github.com/firebreak-ci/firebreak/internal/retention"
 	"github.com/firebreak-ci/firebreak/internal/source"
@@ -77,6 +78,11 @@ func (d *daemon) serveControl(ctx context.Context, group *errgroup.Group) error 
 		return err
 	}
 	defer listener.Close()
+	door, err := d.openDoor(ctx, db, service)
+	if err != nil {
+		return err
+	}
+	defer door.close()
 	if err := kept.logStart(ctx); err != nil {
 		return err
 	}
@@ -87,6 +93,8 @@ func (d *daemon) serveControl(ctx context.Context, group *errgroup.Group) error 
 	defer stop()
 
 	mux := routes(hook, pages, kept.reader)
+	mux.Handle(link.Root, door)
+	door.serve(ctx, group)
 	group.Go(func() error { return listener.Serve(ctx, mux) })
 	group.Go(func() error {
 		kept.follow(ctx)

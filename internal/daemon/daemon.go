@@ -26,6 +26,8 @@ type Options struct {
 	// Signals delivers the process's signals, and Load reads the configuration again after a SIGHUP.
 	Signals <-chan os.Signal
 	Load    func() (*config.Config, error)
+	// Release is the program's version.
+	Release string
 }
 
 // daemon is what the roles of one process share.

@@ -12,7 +12,6 @@ import (
 
 	"github.com/sirupsen/logrus"
 	"golang.org/x/crypto/acme"
-	"golang.org/x/net/netutil"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/web"
@@ -52,7 +51,7 @@ func Listen(ctx context.Context, c *config.Config, logger *logrus.Entry) (*Liste
 	if err != nil {
 		return nil, fmt.Errorf("%w; free that address, or change the listen setting", err)
 	}
-	if l.Listener = netutil.LimitListener(plain, connections(c)); c.TLS.On() {
+	if l.Listener = bound(plain, connections(c)); c.TLS.On() {
 		l.Listener = tls.NewListener(l.Listener, settings)
 	}
 	return l, nil

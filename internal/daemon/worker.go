@@ -8,11 +8,18 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/firebreak-ci/firebreak/internal/link"
 	"github.com/firebreak-ci/firebreak/internal/machine"
+	"github.com/firebreak-ci/firebreak/jobs"
 )
 
 // serveWorker runs a worker that dials control.
 func (d *daemon) serveWorker(ctx context.Context) error {
+	client, err := link.NewClient(d.Config, d.Log)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
 	if err := d.openHost(ctx); err != nil {
 		return err
 	}
@@ -23,7 +30,8 @@ func (d *daemon) serveWorker(ctx context.Context) error {
 	defer lock.Close()
 	go d.keepReloading(ctx, nil)
 	d.notify(notifyReady)
-	return errors.New("the configuration has no worker.control")
+	defer d.report(ctx, client)()
+	return d.work(ctx, func() { jobs.WorkFor(ctx, d.admitting, client, d.host, d.Log) })
 }
 
 func (d *daemon) openHost(ctx context.Context) (err error) {

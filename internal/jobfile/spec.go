@@ -24,6 +24,8 @@ type Spec struct {
 	// Credentials names those of the operator's that the job gets. They are chosen as it starts, and never by a job file.
 	Credentials []string   `json:"-"`
 	Cache       CacheTerms `json:"cache,omitzero"`
+	// Handed is nil where the job runs in control's own process, or without control.
+	Handed *Handed `json:"-"`
 }
 
 // StepNames returns the names of the steps, in order.

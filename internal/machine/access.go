@@ -7,13 +7,25 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/policy"
 	"github.com/firebreak-ci/firebreak/internal/preset"
 )
 
 // JobAccess turns a job's presets into addresses, under the ceiling, and the names of its credentials into secrets.
 func (h *Host) JobAccess(ctx context.Context, r jobfile.Rights, credentials []string, sink event.Sink) (Access, error) {
+	return h.accessUnder(ctx, r, credentials, h.Config.Now().Egress.Ceiling, sink)
+}
+
+// HandedAccess is JobAccess for a job from control in another process. It reads no secret file, and the ceiling is control's.
+func (h *Host) HandedAccess(ctx context.Context, r jobfile.Rights, handed jobfile.Handed, sink event.Sink) (Access, error) {
+	access, err := h.accessUnder(ctx, r, nil, handed.Ceiling, sink)
+	access.Credentials, access.MaxEvents = handed.Credentials, min(handed.Limits.NetworkEvents, h.Config.Limits.NetworkEvents)
+	return access, err
+}
+
+func (h *Host) accessUnder(ctx context.Context, r jobfile.Rights, credentials []string, ceiling policy.Policy, sink event.Sink) (Access, error) {
 	access, err := h.access(ctx, r, credentials, h.TrustPulled)
-	beyond := func(r preset.Registry) bool { return !h.Config.Now().Egress.Ceiling.Covers(r.Address.Rule()) }
+	beyond := func(r preset.Registry) bool { return !ceiling.Covers(r.Address.Rule()) }
 	for _, r := range access.Registries {
 		if beyond(r) {
 			message := fmt.Sprintf("the preset %s does not reach %s, which is beyond what the operator allows", r.Kind, r.Address.Rule())

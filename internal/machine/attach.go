@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -25,6 +26,8 @@ type Access struct {
 	Registries, Mirrors []preset.Registry
 	Credentials         credential.Set
 	Hold                egress.Hold
+	// MaxEvents, if set, takes the place of limits.network_events.
+	MaxEvents int
 }
 
 // Attach makes the VM a job's own. The policy is fixed here, before any of the job's code runs.
@@ -64,7 +67,7 @@ func (m *Machine) startGateway(access Access, sink event.Sink) (authorities stri
 		Outside: m.host.outside, Pins: c.Egress.Resolve, Grants: c.Egress.Private, Pool: c.Egress.Pool, Sink: sink,
 		Policy: access.Egress, Trial: access.Trial, Hold: access.Hold, Requests: access.Requests, Registries: access.Registries, Credentials: access.Credentials,
 		Limits: egress.Limits{
-			Connections: c.Limits.Connections, Names: c.Limits.Names, Events: c.Limits.NetworkEvents, Rate: int64(c.Limits.NetworkRate),
+			Connections: c.Limits.Connections, Names: c.Limits.Names, Events: cmp.Or(access.MaxEvents, c.Limits.NetworkEvents), Rate: int64(c.Limits.NetworkRate),
 			Upload: lowerCap("upload", access.Upload, c.Limits.Upload), UploadPerHost: lowerCap("upload_per_host", access.UploadPerHost, c.Limits.UploadPerHost),
 		},
 	}

@@ -14,8 +14,13 @@ const usageEvery = 10 * time.Second
 // Observe has the VM's use of the processor go to sink from now until it is killed, and with
 // it the programs that the guest says it starts during each Run. It asks nothing of the guest yet.
 func (m *Machine) Observe(masker mask.Masker, sink event.Sink) {
+	m.ObserveUpTo(m.host.Config.Limits.Processes, masker, sink)
+}
+
+// ObserveUpTo is Observe with another limit on programs than limits.processes.
+func (m *Machine) ObserveUpTo(limit int, masker mask.Masker, sink event.Sink) {
 	m.meter = startMeter(m.group.CPUTime, usageEvery, sink)
-	if limit := m.host.Config.Limits.Processes; limit > 0 {
+	if limit > 0 {
 		m.claims = newClaims(limit, masker, sink)
 		m.link.Programs = m.claims.take
 	}

@@ -7,7 +7,10 @@ CREATE TABLE workers (
     hash        BLOB UNIQUE,
     labels_json TEXT NOT NULL,
     created_at  INTEGER NOT NULL,
-    revoked_at  INTEGER
+    revoked_at  INTEGER,
+    -- What it last said of itself, and when.
+    status_json TEXT,
+    seen_at     INTEGER
 ) STRICT;
 
 -- Who ran an attempt, and the control node that wrote its record. Both are '' for one that never ran, or is older than this format.
