@@ -3,10 +3,8 @@ package jobs
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"runtime"
 	"sync"
 	"time"
 
@@ -22,8 +20,6 @@ const (
 	claimWait = time.Second
 	// outputRounds makes new output within a step worth an update less often than a new step is.
 	outputRounds = 6
-	// claimPause keeps a stream of new jobs from keeping a full worker busy with claims.
-	claimPause = 20 * time.Millisecond
 )
 
 var errNoRoom = fmt.Errorf("%w that fits", store.ErrNoJob)
@@ -85,60 +81,24 @@ func (a *attempt) endTime() time.Time { return cmp.Or(a.gone, time.Now().UTC()) 
 
 // claim is for the worker in this process.
 func (s *Service) claim(ctx context.Context, free room) (assignment, error) {
-	return s.claimFor(ctx, store.Worker{Arch: runtime.GOARCH}, free)
+	return s.claimFor(ctx, s.dispatcher.ownWorker(), free)
 }
 
+// claimFor returns a job even if ctx has ended while it was being leased. The caller must then see to it.
 func (s *Service) claimFor(ctx context.Context, who store.Worker, free room) (assignment, error) {
-	// A claim that is under way is not abandoned: its job would wait out a whole lease.
-	job, err := s.claimNext(context.WithoutCancel(ctx), who, free)
-	if s.backlog.Store(errors.Is(err, errNoRoom)); err != nil {
-		s.rush.end(unclaimed)
+	got := s.await(ctx, who, free)
+	if got.err != nil {
+		return assignment{}, got.err
 	}
-	if errors.Is(err, store.ErrNoJob) && (!errors.Is(err, errNoRoom) || sleep(ctx, claimPause)) {
-		select {
-		case <-s.store.QueueChanged():
-		case <-ctx.Done():
-		case <-time.After(s.claimWait):
-		}
-	}
-	if err != nil {
-		return assignment{}, err
-	}
+	job := got.attempt.job
 	job.Plan.Variables["FIREBREAK_JOB_ID"] = job.ID
-	job.Plan.Credentials = s.config.Now().Credentials.For(job.Repository, job.CredentialTrust())
+	job.Plan.Credentials = s.credentialsFor(job)
 	job.Plan.Cache.Scope = cacheScope(job)
-	return assignment{store.Lease{Job: job.ID, Attempt: job.Attempt}, job.Plan.Spec, job.HeadSHA}, nil
+	return assignment{got.attempt.lease(), job.Plan.Spec, job.HeadSHA}, nil
 }
 
-func (s *Service) claimNext(ctx context.Context, who store.Worker, free room) (job store.Job, err error) {
-	s.claiming.Lock()
-	defer s.claiming.Unlock()
-	contenders, err := s.store.Contenders(ctx)
-	if err != nil {
-		return job, err
-	}
-	next, ok := s.turns.next(contenders)
-	if !ok {
-		return job, store.ErrNoJob
-	}
-	if want := free.lacks(next); want != "" {
-		if want != next.WaitsFor {
-			err = s.store.SetWant(ctx, next.ID, want)
-		}
-		return job, cmp.Or(err, errNoRoom)
-	}
-	s.rush.begin(unclaimed) // the claim wakes the outbox
-	if job, err = s.store.Claim(ctx, next.ID); err == nil {
-		s.turns.took(next.Lane)
-		lease := store.Lease{Job: job.ID, Attempt: job.Attempt}
-		a := &attempt{job: job, worker: who.Name, claimed: time.Now()}
-		a.publishing.Go(func() {
-			s.publish(ctx, a, len(s.config.Now().Credentials.For(job.Repository, job.CredentialTrust())) > 0)
-		})
-		s.attempts.Store(lease, a)
-		s.rush.begin(lease)
-	}
-	return job, err
+func (s *Service) credentialsFor(job store.Job) []string {
+	return s.config.Now().Credentials.For(job.Repository, job.CredentialTrust())
 }
 
 func (s *Service) attempt(l store.Lease) (*attempt, error) {

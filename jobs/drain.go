@@ -13,6 +13,7 @@ const (
 
 // Drain starts no more jobs. It returns once those that this Service has started have ended and been reported, or ctx has ended.
 func (s *Service) Drain(ctx context.Context) {
+	s.refuseClaims("the runner is about to stop")
 	s.stopAdmitting()
 	for s.hasAttempts() && sleep(ctx, drainPoll) {
 	}

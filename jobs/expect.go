@@ -1,7 +1,9 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
+	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/machine"
@@ -13,7 +15,7 @@ import (
 // It plans the commit as if its job file were the default branch's last known one. So nothing
 // of the commit's own chooses a VM, and one that waits for approval, or has had its runs, starts none.
 func (p *planning) expect(ctx context.Context, r request, f facts) {
-	if p.backlog.Load() {
+	if !p.dispatcher.anyFree() {
 		return
 	}
 	f.trusted = p.lastKnown(ctx, r.RepositoryID)
@@ -29,19 +31,77 @@ func (p *planning) expect(ctx context.Context, r request, f facts) {
 	for i := range jobs {
 		p.describe(&jobs[i], r.Trigger)
 	}
-	var shapes []machine.Shape
+	var likely []jobfile.Spec
 	for _, job := range revise(jobs, current, r.again, gate, p.config.Credentials).Add {
 		if runs(job) && len(job.Needs) == 0 {
-			shapes = append(shapes, likelyShape(job.Plan.Spec))
+			likely = append(likely, job.Plan.Spec)
 		}
 	}
-	if len(shapes) == 0 {
-		return
+	for worker, shapes := range p.dispatcher.shareOut(likely) {
+		select {
+		case p.hintsOf(worker) <- shapes:
+		default:
+		}
 	}
-	select {
-	case p.expectations <- shapes:
-	default:
+}
+
+// anyFree reports whether a new job could start at once, for all that is known.
+func (d *dispatcher) anyFree() bool {
+	if d.refused() != "" {
+		return false
 	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := time.Now()
+	for _, m := range d.members {
+		if m.claiming(now) && !m.lacking {
+			return true
+		}
+	}
+	return len(d.members) == 0
+}
+
+// shareOut gives each job to the worker that would get it now. Before any has claimed, that is the one in this process.
+func (d *dispatcher) shareOut(jobs []jobfile.Spec) map[string][]machine.Shape {
+	d.mu.Lock()
+	workers, now := d.roster(), time.Now()
+	if len(workers) == 0 {
+		workers = roster{{Worker: d.own, claimed: now}}
+	}
+	d.mu.Unlock()
+	shares := map[string][]machine.Shape{}
+	for _, job := range jobs {
+		shape := likelyShape(job)
+		need := workers.rate(demandOf(store.Contender{Placement: job.Rights.Key(), CPUs: shape.CPUs, Memory: shape.Memory, Disk: shape.Disk + shape.Cache}))
+		var best *member
+		for i := range workers {
+			m := &workers[i]
+			if !m.claiming(now) || m.lacking || !need.suits(&m.Worker) || m.free.lacks(need.size) != "" {
+				continue
+			}
+			// A round gives each worker one job.
+			if best == nil || cmp.Or(len(shares[m.Name])-len(shares[best.Name]), preferred(m, best)) < 0 {
+				best = m
+			}
+		}
+		if best != nil {
+			shares[best.Name] = append(shares[best.Name], shape)
+		}
+	}
+	return shares
+}
+
+func (s *Service) hintsOf(worker string) chan []machine.Shape {
+	if worker == "" {
+		return s.expectations
+	}
+	d := &s.dispatcher
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.hints[worker] == nil {
+		d.hints[worker] = make(chan []machine.Shape, cap(s.expectations))
+	}
+	return d.hints[worker]
 }
 
 func likelyShape(spec jobfile.Spec) machine.Shape {
@@ -50,8 +110,12 @@ func likelyShape(spec jobfile.Spec) machine.Shape {
 }
 
 func (s *Service) expected(ctx context.Context) ([]machine.Shape, error) {
+	return s.expectedFor(ctx, store.Worker{})
+}
+
+func (s *Service) expectedFor(ctx context.Context, who store.Worker) ([]machine.Shape, error) {
 	select {
-	case shapes := <-s.expectations:
+	case shapes := <-s.hintsOf(who.Name):
 		return shapes, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()

@@ -92,6 +92,11 @@ func TestOneAuthorsFullQueueFailsNoOthersCheck(t *testing.T) {
 	r.expect(own.HeadSHA, "test=failure test=success")
 }
 
+func (t *turns) next(contenders []store.Contender) store.Contender {
+	t.see(contenders)
+	return t.first(func(*line) bool { return true }).Contender
+}
+
 // However others keep the queue full, and whatever new accounts they use, a lane's turn comes.
 func TestEveryLaneGetsItsTurn(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
@@ -107,7 +112,7 @@ func TestEveryLaneGetsItsTurn(t *testing.T) {
 		var turns turns
 		since := make([]int64, len(queue))
 		for round := range int64(200) {
-			next, _ := turns.next(queue)
+			next := turns.next(queue)
 			turns.took(next.Lane)
 			for i := range queue {
 				if queue[i] == next {
@@ -131,7 +136,7 @@ func TestWhoeverHasFewerJobsRunningGoesFirst(t *testing.T) {
 		var turns turns
 		turns.next(contenders)
 		turns.took(other)
-		next, _ := turns.next(contenders)
+		next := turns.next(contenders)
 		must.Equal(t, "next", next.Lane, other)
 	}
 }

@@ -173,7 +173,7 @@ func (d *desk) answerExpected(ctx context.Context, who store.Worker, c link.Capa
 	ctx, cancel := context.WithTimeout(ctx, longestHint)
 	defer cancel()
 	who.CPUs, who.Memory = c.CPUs, c.Memory
-	expected, _ := d.expected(ctx) // it fails only by waiting in vain
+	expected, _ := d.expectedFor(ctx, who) // it fails only by waiting in vain
 	for _, s := range expected {
 		shapes = append(shapes, link.Shape{Image: s.Image, CPUs: s.CPUs, Memory: s.Memory, Disk: s.Disk, Cache: s.Cache})
 	}

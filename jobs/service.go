@@ -66,7 +66,7 @@ type Service struct {
 	usedMirrors chan int64
 
 	expectations chan []machine.Shape
-	// backlog says that the job whose turn it is waits for room, so no new one would start at once.
+	// backlog says that a job waits for room on the worker in this process.
 	backlog atomic.Bool
 
 	// noticed has the jobs of GitHub Actions that deliveries have told of.
@@ -74,8 +74,8 @@ type Service struct {
 	// hosts has the workers that the pools can use.
 	hosts *hosts.Set
 
-	claiming sync.Mutex
-	turns    turns
+	claiming   sync.Mutex
+	dispatcher dispatcher
 }
 
 // NewService returns a Service for the daemon that holds the state folder's lock.
@@ -88,6 +88,9 @@ func NewService(c *config.Config, s *store.Store, app *github.App, log *logrus.E
 		admitting: admitting, stopAdmitting: stopAdmitting, leaseTime: store.LeaseTime, orphanAfter: orphanAfter,
 		claimWait: claimWait, reportWait: reportWait, mirrors: mirrors, rush: rush{limit: rushTime}, usedMirrors: make(chan int64, 8),
 		expectations: make(chan []machine.Shape, 4), noticed: make(chan github.WorkflowJob, maxNoticed), sealer: sealer{woken: make(chan struct{}, 1)},
+	}
+	if service.dispatcher.init(c); c.Fleet() {
+		service.rush.limit = 0 // some job is always starting, and not on this host
 	}
 	service.hosts = hosts.NewSet(service.poolSecrets)
 	return service
@@ -128,6 +131,7 @@ func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 	background.Go(func() { s.sealRecords(ctx) })
 	background.Go(func() { s.keepArchive(ctx) })
 	background.Go(func() { s.prepareMirrors(ctx) })
+	background.Go(func() { s.explainQueue(ctx) })
 	return func() {
 		cancel()
 		background.Wait()
@@ -214,6 +218,7 @@ func (s *Service) Work(ctx context.Context, host *machine.Host) {
 }
 
 func (s *Service) newWorker(m machines) *worker {
+	s.dispatcher.measureOwn(m)
 	return &worker{control: s, machines: m, slots: s.config.Jobs.MaxRunning, recordSize: s.config.Limits.RecordSize(), log: s.log}
 }
 

@@ -2,8 +2,8 @@ package jobs
 
 import (
 	"cmp"
-	"slices"
 
+	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
@@ -33,45 +33,128 @@ func (r room) lacks(job store.Contender) store.Want {
 	}
 }
 
-// turns shares the runner: first among repositories, and then among the authors in one. At each
+// turns shares the workers: first among repositories, and then among the authors in one. At each
 // level the one with the fewest jobs running goes first, and of equals the one that has waited longest.
 type turns struct {
 	clock int64
-	// served is when each lane last started a job. A whole repository is the lane of the author "everyone".
-	served map[store.Lane]int64
+	// lanes has those with a job. A whole repository is the lane of the author "everyone".
+	lanes map[store.Lane]*standing
+	lines []*line
+	// demands has each that a line has, once.
+	demands []*demand
+}
+
+type standing struct {
+	running int
+	// served is when the lane last started a job.
+	served int64
+}
+
+func (a *standing) compare(b *standing) int {
+	if a.running != b.running {
+		return a.running - b.running
+	}
+	return cmp.Compare(a.served, b.served)
 }
 
 const everyone = -1
 
 func whole(l store.Lane) store.Lane { return store.Lane{Repository: l.Repository, Author: everyone} }
 
-// next returns the job whose turn it is. No other starts while it does not fit, so small jobs cannot starve a large one.
-func (t *turns) next(contenders []store.Contender) (store.Contender, bool) {
-	running, served := map[store.Lane]int{}, map[store.Lane]int64{}
-	for _, c := range contenders {
-		for _, lane := range []store.Lane{c.Lane, whole(c.Lane)} {
+// demand is what a job needs of a worker.
+type demand struct {
+	size  store.Contender
+	place jobfile.Placement
+	// bestFit and wanted belong to the round of matching that is under way.
+	bestFit fit
+	wanted  bool
+}
+
+func demandOf(c store.Contender) *demand {
+	return &demand{size: c.Demand(), place: jobfile.PlacementOf(c.Placement)}
+}
+
+// line is the queued jobs of one lane that have the same demand. They start in order.
+type line struct {
+	// Contender is the first of them or, while gone is set, the last to have left.
+	store.Contender
+	gone bool
+	// behind has as many of the others as have been read.
+	behind []store.Contender
+
+	repository, author *standing
+	demand             *demand
+	// promised is when the first job was promised that it stays next, as a count of promises. It is 0 for one that was not.
+	promised int64
+	// passed says that this round of matching is done with the line.
+	passed bool
+}
+
+// see starts over from what the database has.
+func (t *turns) see(contenders []store.Contender) {
+	lanes, demands := make(map[store.Lane]*standing, len(t.lanes)), map[store.Contender]*demand{}
+	standingOf := func(lane store.Lane) *standing {
+		s := lanes[lane]
+		if s == nil {
 			// A newcomer goes ahead of the last one served and of no other, so a stream of them starves nobody.
-			served[lane] = cmp.Or(t.served[lane], 2*t.clock-1)
-			if c.State == store.Running {
-				running[lane]++
+			s = &standing{served: 2*t.clock - 1}
+			if before := t.lanes[lane]; before != nil {
+				s.served = before.served
 			}
+			lanes[lane] = s
+		}
+		return s
+	}
+	t.lines, t.demands = nil, nil
+	for _, c := range contenders {
+		repository, author := standingOf(whole(c.Lane)), standingOf(c.Lane)
+		if c.State == store.Running {
+			repository.running++
+			author.running++
+			continue
+		}
+		d := demands[c.Demand()]
+		if d == nil {
+			d = demandOf(c)
+			demands[d.size], t.demands = d, append(t.demands, d)
+		}
+		t.lines = append(t.lines, &line{Contender: c, repository: repository, author: author, demand: d})
+	}
+	t.lanes = lanes
+}
+
+// first returns the line whose turn it is among those that count, or nil.
+func (t *turns) first(counts func(*line) bool) (first *line) {
+	for _, l := range t.lines {
+		if counts(l) && (first == nil || l.before(first)) {
+			first = l
 		}
 	}
-	t.served = served
-	queued := slices.DeleteFunc(slices.Clone(contenders), func(c store.Contender) bool { return c.State != store.Queued })
-	if len(queued) == 0 {
-		return store.Contender{}, false
+	return first
+}
+
+func (l *line) before(other *line) bool {
+	if l.promised != other.promised {
+		return other.promised == 0 || (l.promised != 0 && l.promised < other.promised)
+	} else if order := l.repository.compare(other.repository); order != 0 {
+		return order < 0
+	} else if order := l.author.compare(other.author); order != 0 {
+		return order < 0
 	}
-	order := func(a, b store.Lane) int {
-		return cmp.Or(cmp.Compare(running[a], running[b]), cmp.Compare(served[a], served[b]))
-	}
-	return slices.MinFunc(queued, func(a, b store.Contender) int {
-		return cmp.Or(order(whole(a.Lane), whole(b.Lane)), order(a.Lane, b.Lane), cmp.Compare(a.Seq, b.Seq))
-	}), true
+	return l.Seq < other.Seq
 }
 
 // took records that a lane has had its turn.
 func (t *turns) took(l store.Lane) {
 	t.clock++
-	t.served[l], t.served[whole(l)] = 2*t.clock, 2*t.clock
+	for _, s := range []*standing{t.lanes[l], t.lanes[whole(l)]} {
+		s.running, s.served = s.running+1, 2*t.clock
+	}
+}
+
+// advance brings up the next job, if that has been read.
+func (l *line) advance() {
+	if l.promised, l.gone = 0, len(l.behind) == 0; !l.gone {
+		l.Contender, l.behind = l.behind[0], l.behind[1:]
+	}
 }

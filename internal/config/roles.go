@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
 )
 
@@ -34,6 +35,8 @@ type Worker struct {
 	// Control has the URL of each control node.
 	Control           []string
 	TokenFile, CAFile string
+	// Labels are those of the worker inside control's own process.
+	Labels []string
 }
 
 // WorkerDir returns the folder of VMs and caches.
@@ -45,5 +48,9 @@ func (w *Worker) read(v value, file func(string) (string, error)) {
 		"control":    list(&w.Control, parseControl),
 		"token_file": parsed(&w.TokenFile, file),
 		"ca_file":    parsed(&w.CAFile, file),
+		"labels":     func(v value) { w.Labels = jobfile.ReadLabels(v) },
 	}, yamlfile.Hints{"token": `is not taken here, as this file is not kept secret; put it in a file, and name that with "token_file"`, "socket": `is control's, and goes under "workers"`})
+	if len(w.Labels) > 0 && len(w.Control) > 0 {
+		v.Fail("a worker that dials control cannot choose its labels; remove worker.labels, and give them with `firebreak workers` on a control node")
+	}
 }

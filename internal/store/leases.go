@@ -1,10 +1,13 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
+	"maps"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
@@ -28,24 +31,39 @@ type Lease struct {
 // ErrStale reports a lease that has run out, or a job that has moved on.
 var ErrStale = errors.New("the lease on the job is no longer held")
 
-// Claim leases a job that is ready to start, and otherwise returns ErrNoJob.
-func (s *Store) Claim(ctx context.Context, id string) (job Job, err error) {
-	defer s.wake(outboxTopic) // but not the queue, whose receiver is the caller
-	err = s.inTx(ctx, func(tx *sql.Tx) error {
+// Claim leases a job that is ready to start to the worker in this process, and otherwise returns ErrNoJob.
+func (s *Store) Claim(ctx context.Context, id string) (Job, error) {
+	jobs, err := s.ClaimAll(ctx, map[string]string{id: ""})
+	if len(jobs) == 0 {
+		return Job{}, cmp.Or(err, ErrNoJob)
+	}
+	return jobs[0], nil
+}
+
+// ClaimAll leases jobs to the workers that their ids map to. It passes over those that are not ready to start, or that another node is taking.
+func (s *Store) ClaimAll(ctx context.Context, workers map[string]string) (jobs []Job, err error) {
+	ids := slices.Collect(maps.Keys(workers))
+	err = s.inTx(ctx, func(tx *sql.Tx) (err error) {
 		now := s.now()
-		job, err = scanJob(tx.QueryRowContext(ctx, `
-			UPDATE jobs SET state = 'running', waits_for = '', attempt = attempt + 1, lease_expires_at = ?, started_at = ?
-			WHERE id = ? AND`+rowState+`= 'queued' AND waits_for != 'needs'
-			RETURNING `+jobColumns, now.Add(LeaseTime).UnixMilli(), now.UnixMilli(), id).Scan)
-		if err != nil {
-			return err
+		jobs, err = query(ctx, tx, scanJob, `
+			UPDATE jobs SET state = 'running', waits_for = '', attempt = attempt + 1, lease_expires_at = ?1, started_at = ?2
+			WHERE seq `+s.among(`SELECT seq FROM jobs WHERE id `+s.among(`SELECT value FROM json_each(?3)`)+` AND`+rowState+`= 'queued' AND waits_for != 'needs'`+s.unlessLocked())+`
+			RETURNING `+jobColumns, now.Add(LeaseTime).UnixMilli(), now.UnixMilli(), asJSON(&ids))
+		for _, job := range jobs {
+			if err == nil {
+				_, err = tx.ExecContext(ctx, `INSERT INTO attempts (job_id, number, worker, node) VALUES (?, ?, ?, ?)`, job.ID, job.Attempt, workers[job.ID], s.node)
+			}
+			if err == nil {
+				err = s.post(ctx, tx, job.ID, Later, 0)
+			}
 		}
-		if err := s.openAttempt(ctx, tx, id); err != nil {
-			return err
-		}
-		return s.post(ctx, tx, id, Later, 0)
+		return err
 	})
-	return job, err
+	if err != nil || len(jobs) == 0 {
+		return nil, err
+	}
+	s.wake(outboxTopic) // but not the queue, whose receiver is the caller
+	return jobs, nil
 }
 
 const leaseHeld = ` id = ? AND attempt = ? AND` + rowState + `= 'running' `

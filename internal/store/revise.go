@@ -108,6 +108,9 @@ func (s *Store) insertJob(ctx context.Context, tx *sql.Tx, j *Job) error {
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', ?, ?, ?, ?, ?)`,
 		j.ID, j.Origin, j.Installation, j.RepositoryID, j.Author, j.HeadSHA, j.Name, j.Trust, j.PolicyHash,
 		r.CPUs, r.Memory, r.Disk+j.Plan.Cache.Size, j.WaitsFor, s.now().UnixMilli(), asJSON(&j.Needs), asJSON(&j.Trigger), asJSON(&j.Plan))
+	if err == nil && r.Key() != "" {
+		_, err = tx.ExecContext(ctx, `UPDATE jobs SET placement = ? WHERE id = ?`, r.Key(), j.ID)
+	}
 	switch {
 	case err != nil:
 		return err

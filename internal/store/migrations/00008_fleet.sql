@@ -16,3 +16,10 @@ CREATE TABLE workers (
 -- Who ran an attempt, and the control node that wrote its record. Both are '' for one that never ran, or is older than this format.
 ALTER TABLE attempts ADD COLUMN worker TEXT NOT NULL DEFAULT '';
 ALTER TABLE attempts ADD COLUMN node TEXT NOT NULL DEFAULT '';
+
+-- Which workers may run a job: its architecture and then its labels, with spaces between. '' is any.
+ALTER TABLE jobs ADD COLUMN placement TEXT NOT NULL DEFAULT '';
+
+-- A job holds up only those of its lane that need the same of a worker.
+DROP INDEX jobs_ready;
+CREATE INDEX jobs_ready ON jobs (repository_id, author_id, placement, cpus, memory, disk, seq) WHERE state = 'queued' AND waits_for != 'needs';
