@@ -2,8 +2,10 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,6 +19,8 @@ type Audit struct {
 	Findings  Findings
 	Retention Retention
 	SIEM      Destinations
+	// KeySecretFile holds the secrets under which a fleet keeps its signing key.
+	KeySecretFile string
 }
 
 // Findings says what is worth a security team's notice.
@@ -84,9 +88,30 @@ func (a *Audit) read(v value, file func(string) (string, error)) {
 			"upload":   size(&a.Findings.Upload, units.KiB),
 			"full_cpu": func(v value) { a.Findings.FullCPU = v.Duration() },
 		}),
-		"retention": a.Retention.read,
-		"siem":      func(v value) { a.SIEM.read(v, file) },
+		"key_secret_file": parsed(&a.KeySecretFile, file),
+		"retention":       a.Retention.read,
+		"siem":            func(v value) { a.SIEM.read(v, file) },
 	}, nil)
+}
+
+// minKeySecret keeps a secret from being guessed by whoever has a dump of the database.
+const minKeySecret = 32
+
+// KeySecrets reads the secrets of a fleet's signing key, one a line. The first is the one to encrypt with.
+func (a Audit) KeySecrets() ([]string, error) {
+	const how = "make one with `openssl rand -hex 32`, and give every control node the same"
+	if a.KeySecretFile == "" {
+		return nil, errors.New("the configuration has no audit.key_secret_file, which a fleet needs; set it to a file that holds a secret: " + how)
+	}
+	content, err := readSecret(a.KeySecretFile)
+	if err != nil {
+		return nil, fmt.Errorf("audit.key_secret_file: %w", err)
+	}
+	secrets := strings.Fields(content)
+	if len(secrets) == 0 || slices.ContainsFunc(secrets, func(s string) bool { return len(s) < minKeySecret }) {
+		return nil, fmt.Errorf("audit.key_secret_file: each line of %s must be a secret of %d characters or more, with no space; %s", a.KeySecretFile, minKeySecret, how)
+	}
+	return secrets, nil
 }
 
 func (r *Retention) read(v value) {

@@ -220,6 +220,10 @@ func (c *Config) CheckServe() error {
 	need(c.GitHub.AppID == 0, "github.app_id", "the App ID on the App's settings page")
 	need(c.GitHub.PrivateKeyFile == "", "github.private_key_file", "the App's .pem file")
 	need(c.GitHub.WebhookSecretFile == "", "github.webhook_secret_file", "a file that holds the App's webhook secret")
+	if c.Fleet() {
+		_, err := c.Audit.KeySecrets()
+		errs = append(errs, err)
+	}
 	if c.GitHub.ClientID != "" || c.GitHub.ClientSecretFile != "" {
 		need(c.GitHub.ClientID == "", "github.client_id", "the Client ID on the App's settings page")
 		need(c.GitHub.ClientSecretFile == "", "github.client_secret_file", "a file that holds a client secret of the App")

@@ -96,6 +96,7 @@ func (c *Config) CheckSecretModes() error {
 		{c.GitHub.PrivateKeyFile, 0o077, "600"},
 		{c.GitHub.WebhookSecretFile, 0o077, "600"},
 		{c.GitHub.ClientSecretFile, 0o077, "600"},
+		{c.Audit.KeySecretFile, 0o077, "600"},
 		// Servers commonly share this one through a group.
 		{c.TLS.KeyFile, 0o037, "640"},
 	}

@@ -32,7 +32,7 @@ func (l *Ledger) write(ctx context.Context, fn func(*appender) error) error {
 		if err != nil {
 			return err
 		}
-		if a.key, err = l.privateKey(newest); err != nil {
+		if a.key, err = l.ring.private(t, newest); err != nil {
 			return err
 		}
 		before := a.tree
@@ -51,7 +51,7 @@ func (l *Ledger) begin(t tables) (*appender, record.PublicKey, error) {
 	}
 	tree, err := t.signedTree(keys[0])
 	if errors.Is(err, ErrDamaged) {
-		err = fmt.Errorf("%w; `firebreak audit check` says more; restore %s from a backup", err, l.dir)
+		err = fmt.Errorf("%w; `firebreak audit check` says more; restore %s from a backup", err, l.place())
 	}
 	return &appender{tables: t, tree: tree, now: l.now()}, keys[0].Public, err
 }

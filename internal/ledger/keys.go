@@ -3,23 +3,19 @@ package ledger
 import (
 	"context"
 	"crypto/ed25519"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
-	"fmt"
-	"io/fs"
-	"os"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/record"
 )
 
-// A new key is nextKeyFile until the ledger names it, and then takes the place of the old one, which is thus destroyed.
-// So no crash leaves the ledger without its key. Both are only touched under the write lock.
-const (
-	keyFile     = "signing.key"
-	nextKeyFile = "signing.key.next"
-)
+// keyring keeps the private key. It is only used under the write lock.
+type keyring interface {
+	// keep stores the key that t has just named as the newest. Once t is committed, the one before it is destroyed.
+	keep(t tables, key ed25519.PrivateKey) error
+	// private reads the key each time, since another process may have rotated it.
+	private(t tables, public record.PublicKey) (ed25519.PrivateKey, error)
+}
 
 // ErrKeyLost says that the private key cannot be had.
 var ErrKeyLost = errors.New("the ledger's signing key is lost")
@@ -45,17 +41,13 @@ func trustIn(keys []Key) (trust record.Trust) {
 	return trust
 }
 
-func (l *Ledger) addFirstKey(t tables) (err error) {
-	a := &appender{tables: t, now: l.now()}
-	if a.key, err = l.newKey(); err != nil {
+func (l *Ledger) addFirstKey(t tables) error {
+	_, key, err := ed25519.GenerateKey(nil)
+	if err != nil {
 		return err
 	}
-	public := record.PublicOf(a.key)
-	a.tree = record.Tree{Origin: "firebreak/" + public.ID().Hex()[:32], Root: record.EmptyRoot}
-	if err := t.addKey(public, a.now); err != nil {
-		return err
-	}
-	return a.sign()
+	tree := record.Tree{Origin: "firebreak/" + record.PublicOf(key).ID().Hex()[:32], Root: record.EmptyRoot}
+	return l.adopt(&appender{tables: t, tree: tree, now: l.now()}, key)
 }
 
 // Rotate replaces the signing key, logs that, and destroys the old one. Only with lost does it do without the old one.
@@ -66,12 +58,12 @@ func (l *Ledger) Rotate(ctx context.Context, actor string, lost bool) (made reco
 			return err
 		}
 		detail := "replaces " + string(old.ID())
-		if a.key, err = l.privateKey(old); lost && errors.Is(err, ErrKeyLost) {
+		if a.key, err = l.ring.private(t, old); lost && errors.Is(err, ErrKeyLost) {
 			detail += ", which was lost"
 		} else if err != nil {
 			return err
 		}
-		next, err := l.newKey()
+		_, next, err := ed25519.GenerateKey(nil)
 		if err != nil {
 			return err
 		}
@@ -84,11 +76,7 @@ func (l *Ledger) Rotate(ctx context.Context, actor string, lost bool) (made reco
 				return err
 			}
 		}
-		if err := t.addKey(made, a.now); err != nil {
-			return err
-		}
-		a.key = next
-		return a.sign()
+		return l.adopt(a, next)
 	})
 	if err != nil {
 		return made, err
@@ -96,53 +84,14 @@ func (l *Ledger) Rotate(ctx context.Context, actor string, lost bool) (made reco
 	return made, l.Ready(ctx) // which puts the new key in its place
 }
 
-func (l *Ledger) newKey() (ed25519.PrivateKey, error) {
-	_, key, err := ed25519.GenerateKey(nil)
-	if err != nil {
-		return nil, err
+// adopt makes key the one that signs, and has it sign.
+func (l *Ledger) adopt(a *appender, key ed25519.PrivateKey) error {
+	if err := a.addKey(record.PublicOf(key), a.now); err != nil {
+		return err
 	}
-	der, err := x509.MarshalPKCS8PrivateKey(key)
-	if err != nil {
-		return nil, err
+	if err := l.ring.keep(a.tables, key); err != nil {
+		return err
 	}
-	path := l.path(nextKeyFile)
-	_ = os.Remove(path) // one left by a crash, whose mode would stay
-	if err := os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), 0o600); err != nil {
-		return nil, err
-	}
-	return key, errors.Join(syncPath(path), syncPath(l.dir))
-}
-
-// privateKey reads the key each time, since another process may have rotated it.
-func (l *Ledger) privateKey(public record.PublicKey) (ed25519.PrivateKey, error) {
-	key, err := readKey(l.path(keyFile), public)
-	if !errors.Is(err, ErrKeyLost) {
-		return key, err
-	}
-	key, nextErr := readKey(l.path(nextKeyFile), public)
-	if errors.Is(nextErr, ErrKeyLost) {
-		return nil, fmt.Errorf("%w; restore it from a backup, or run `firebreak audit key rotate --lost` and give verifiers the new key", err)
-	} else if nextErr != nil {
-		return nil, nextErr
-	}
-	if err := os.Rename(l.path(nextKeyFile), l.path(keyFile)); err != nil {
-		return nil, err
-	}
-	return key, syncPath(l.dir)
-}
-
-func readKey(path string, public record.PublicKey) (ed25519.PrivateKey, error) {
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w: %s is missing", ErrKeyLost, path)
-	} else if err != nil {
-		return nil, err
-	}
-	if block, _ := pem.Decode(record.PlainText(data)); block != nil {
-		parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
-		if key, ok := parsed.(ed25519.PrivateKey); ok && record.PublicOf(key) == public {
-			return key, nil
-		}
-	}
-	return nil, fmt.Errorf("%w: %s does not hold key %s", ErrKeyLost, path, public.ID())
+	a.key = key
+	return a.sign()
 }

@@ -1,7 +1,8 @@
 // Package ledger is the append-only Merkle log of seals, and of what operators have done.
 //
-// It is one SQLite file and one private key, in state_dir/audit. Each append ends by signing the new tree in the same
-// transaction, so reading and exporting need no key, and a log that has been cut is never signed again by mistake.
+// On a single host it is one SQLite file and one private key, in state_dir/audit. A fleet has both in PostgreSQL.
+// Each append ends by signing the new tree in the same transaction,
+// so reading and exporting need no key, and a log that has been cut is never signed again by mistake.
 package ledger
 
 import (
@@ -54,7 +55,8 @@ const (
 type Ledger struct {
 	stateDir, dir string
 	// db is the one connection that writes.
-	db, reader *sql.DB
+	db, reader pool
+	ring       keyring
 	now        func() time.Time
 	archive    *archive.Archive
 }
@@ -66,7 +68,11 @@ func Open(ctx context.Context, c *config.Config) (*Ledger, error) {
 	if l.archive, err = archive.Open(c, l); err != nil {
 		return nil, err
 	}
-	if err := l.open(ctx); errors.Is(err, fs.ErrPermission) {
+	if c.Fleet() {
+		if err := l.openFleet(ctx, c); err != nil {
+			return nil, err
+		}
+	} else if err := l.open(ctx); errors.Is(err, fs.ErrPermission) {
 		return nil, fmt.Errorf("%w; run this with sudo", err)
 	} else if err != nil {
 		return nil, fmt.Errorf("open %s: %w", l.path(fileName), err)
@@ -76,11 +82,26 @@ func Open(ctx context.Context, c *config.Config) (*Ledger, error) {
 
 // Exists reports whether there is a ledger, or may be one that cannot be seen.
 func Exists(c *config.Config) bool {
-	_, err := os.Stat(filepath.Join(c.StateDir, folder, fileName))
+	if c.Fleet() {
+		return existsInFleet(c)
+	}
+	return existsIn(c.StateDir)
+}
+
+func existsIn(stateDir string) bool {
+	_, err := os.Stat(filepath.Join(stateDir, folder, fileName))
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
 func (l *Ledger) path(name string) string { return filepath.Join(l.dir, name) }
+
+// place names what holds the ledger.
+func (l *Ledger) place() string {
+	if l.db.fleet {
+		return "the database"
+	}
+	return l.dir
+}
 
 func (l *Ledger) open(ctx context.Context) error {
 	if err := os.MkdirAll(l.dir, 0o700); err != nil {
@@ -111,14 +132,19 @@ func (l *Ledger) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	l.db, l.reader = sql.OpenDB(writes), sql.OpenDB(reads)
-	l.db.SetMaxOpenConns(1)
-	l.reader.SetMaxOpenConns(readers)
-	l.reader.SetMaxIdleConns(readers)
+	l.ring = keyFiles(l.dir)
+	l.use(sql.OpenDB(writes), sql.OpenDB(reads), false)
 	if err := l.migrate(ctx); err != nil {
 		return errors.Join(err, l.Close())
 	}
 	return nil
+}
+
+func (l *Ledger) use(writes, reads *sql.DB, fleet bool) {
+	l.db, l.reader = pool{writes, fleet, true}, pool{reads, fleet, false}
+	l.db.SetMaxOpenConns(1)
+	l.reader.SetMaxOpenConns(readers)
+	l.reader.SetMaxIdleConns(readers)
 }
 
 func (l *Ledger) migrate(ctx context.Context) error {
@@ -128,6 +154,9 @@ func (l *Ledger) migrate(ctx context.Context) error {
 		return err
 	case found > format:
 		return fmt.Errorf("it has format %d, and this Firebreak knows up to %d; run the newer version", found, format)
+	}
+	if err := keyFiles(l.dir).moved(); err != nil {
+		return err
 	}
 	if _, err := os.Stat(l.path(keyFile)); err == nil {
 		return fmt.Errorf("it is missing or empty, although its key is there; restore it from a backup, or move %s away to begin a new ledger", l.dir)
