@@ -10,7 +10,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/firebreak-ci/firebreak/internal/backup"
 	"github.com/firebreak-ci/firebreak/internal/github"
+	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/link"
 	"github.com/firebreak-ci/firebreak/internal/owner"
 	"github.com/firebreak-ci/firebreak/internal/retention"
@@ -51,6 +53,9 @@ func (d *daemon) serveControl(ctx context.Context, group *errgroup.Group) error 
 		return err
 	}
 	defer lock.Close()
+	if err := errors.Join(backup.CheckWhole(c), ledger.CheckNotMoved(c)); err != nil {
+		return err
+	}
 	retention.SpendReserve(c.StateDir)
 	db, err := store.Create(ctx, c.Place())
 	if err != nil {
