@@ -26,11 +26,9 @@ func backupCommand() *cobra.Command {
 			return err
 		}
 		var made backup.Summary
-		err = writeSecret(output, func(w io.Writer) error {
-			return owner.As(c.StateDir, func() (err error) {
-				made, err = backup.Write(cmd.Context(), c, ledger.LocalActor(), w)
-				return err
-			})
+		err = writeSecret(output, func(w io.Writer) (err error) {
+			made, err = backup.Write(cmd.Context(), c, ledger.LocalActor(), w)
+			return err
 		})
 		if err == nil {
 			say("wrote the backup %s", made)
@@ -49,29 +47,33 @@ func writeSecret(path string, write func(io.Writer) error) error {
 		}
 		return write(os.Stdout)
 	}
-	if err := checkOutputFile(path); err != nil {
+	var f *os.File
+	err := owner.AsCaller(func() (err error) {
+		if err = checkOutputFile(path); err == nil {
+			f, err = os.CreateTemp(filepath.Dir(path), ".firebreak-partial-")
+		}
 		return err
-	}
-	folder, err := os.Open(filepath.Dir(path))
+	})
 	if err != nil {
 		return err
 	}
-	defer folder.Close()
-	f, err := os.CreateTemp(folder.Name(), ".firebreak-partial-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
 	if err = write(f); err == nil {
 		err = f.Sync()
 	}
-	if err := errors.Join(err, f.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(f.Name(), path); err != nil {
-		return err
-	}
-	return folder.Sync()
+	return owner.AsCaller(func() error {
+		defer os.Remove(f.Name())
+		if err := errors.Join(err, f.Close()); err != nil {
+			return err
+		}
+		if err := os.Rename(f.Name(), path); err != nil {
+			return err
+		}
+		folder, err := os.Open(filepath.Dir(path))
+		if err != nil {
+			return err
+		}
+		return errors.Join(folder.Sync(), folder.Close())
+	})
 }
 
 func restoreCommand() *cobra.Command {
@@ -84,19 +86,17 @@ func restoreCommand() *cobra.Command {
 		}
 		in := os.Stdin
 		if args[0] != "-" {
-			if in, err = os.Open(args[0]); err != nil {
+			if in, err = openGiven(args[0]); err != nil {
 				return err
 			}
 			defer in.Close()
 		}
-		return owner.As(c.StateDir, func() error {
-			restored, err := backup.Restore(cmd.Context(), c, ledger.LocalActor(), in)
-			if err == nil {
-				say("restored the backup %s", restored)
-				say("what was done after it is undone: revoke again any token or worker, and place again any hold; then start the daemon")
-			}
-			return err
-		})
+		restored, err := backup.Restore(cmd.Context(), c, ledger.LocalActor(), in)
+		if err == nil {
+			say("restored the backup %s", restored)
+			say("what was done after it is undone: revoke again any token or worker, and place again any hold; then start the daemon")
+		}
+		return err
 	}
 	return cmd
 }

@@ -16,7 +16,7 @@ func fleetCommand() *cobra.Command { return group("fleet", "Begin a fleet", move
 func moveCommand() *cobra.Command {
 	var from string
 	cmd := &cobra.Command{Use: "move --from OLD_CONFIG", Short: "Move a stopped single host's state into an empty fleet", Args: cobra.NoArgs}
-	configFile := addConfigFlag(cmd, "the fleet's configuration `FILE` (default "+config.DefaultPath+")")
+	configFile := addHostConfigFlag(cmd, "the fleet's configuration `FILE` (default "+config.DefaultPath+")")
 	cmd.Flags().StringVar(&from, "from", "", "the single host's configuration `FILE`")
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error { return needFlag(cmd, "from", "--from OLD_CONFIG") }
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
@@ -27,7 +27,7 @@ func moveCommand() *cobra.Command {
 		if o.To, err = configFile.load(); err != nil {
 			return err
 		}
-		return owner.As(o.From.StateDir, func() error {
+		return owner.Do(o.From, func() error {
 			moved, err := move.Run(cmd.Context(), o)
 			if errors.Is(err, ledger.ErrMoved) {
 				say("%v", err)

@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/firebreak-ci/firebreak/internal/record"
 )
@@ -40,21 +39,10 @@ func (dir keyFiles) keep(_ tables, key ed25519.PrivateKey) error {
 	}
 	path := dir.path(nextKeyFile)
 	_ = os.Remove(path) // one left by a crash, whose mode would stay
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
+	if err := os.WriteFile(path, data, 0o600); err != nil {
 		return err
 	}
-	_, err = f.Write(data)
-	return errors.Join(err, dir.handOver(f), f.Sync(), f.Close(), syncPath(string(dir)))
-}
-
-// handOver lets a daemon that is not root read a key that root has made.
-func (dir keyFiles) handOver(f *os.File) error {
-	var folder syscall.Stat_t
-	if err := syscall.Stat(string(dir), &folder); err != nil || os.Geteuid() != 0 || folder.Uid == 0 {
-		return err
-	}
-	return f.Chown(int(folder.Uid), int(folder.Gid))
+	return errors.Join(syncPath(path), syncPath(string(dir)))
 }
 
 func (dir keyFiles) private(_ tables, public record.PublicKey) (ed25519.PrivateKey, error) {

@@ -12,7 +12,6 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
-	"github.com/firebreak-ci/firebreak/internal/rig/records"
 )
 
 func TestAnotherDSSELibraryVerifiesTheSeal(t *testing.T) {
@@ -48,14 +47,16 @@ func TestAnotherDSSELibraryVerifiesTheSeal(t *testing.T) {
 
 func TestEachKeyServesWhoeverHoldsIt(t *testing.T) {
 	h := newHost(t)
-	daemon := host{records.Open(t, h.state), t, h.state}
+	daemon := h.again()
 	first := h.key()
 	daemon.run("early", 0)
 	oldExport := h.export("early")
 	second := must.Get(h.Rotate(t.Context(), "unix:op", false))
 	daemon.run("late", 0)
 	third := must.Get(h.Rotate(t.Context(), "unix:op", false))
-	must.Equal(t, "mode", must.Get(os.Stat(h.keyFile())).Mode(), 0o600)
+	if !h.config.Fleet() {
+		must.Equal(t, "mode", must.Get(os.Stat(h.keyFile())).Mode(), 0o600)
+	}
 
 	for _, c := range []struct {
 		job     string
@@ -109,7 +110,7 @@ func TestAStolenOldKeyVouchesForNoNewOne(t *testing.T) {
 	// Nor can a key be slipped in without an entry.
 	public := must.Get(thief.key().MarshalText())
 	tree := must.Get(must.Get(h.Checkpoint(t.Context())).Tree())
-	h.sql(`INSERT INTO keys (public, created, checkpoint) VALUES (?, 0, ?)`, string(public), string(must.Get(tree.Sign(thief.privateKey()))))
+	h.sql(`INSERT INTO keys (number, public, created, checkpoint) VALUES (3, ?, 0, ?)`, string(public), string(must.Get(tree.Sign(thief.privateKey()))))
 	must.Contain(t, h.problems(), "no entry logs the rotation to key "+string(thief.key().ID()))
 }
 
@@ -118,7 +119,7 @@ func TestALostKeyIsNeverReplacedSilently(t *testing.T) {
 	h.run("job", 0)
 	old := h.key()
 	must.Do(t, os.Remove(h.keyFile()))
-	h = host{records.Open(t, h.state), t, h.state}
+	h = h.again()
 	_, err := h.Seal(t.Context(), jobOf("next"), "")
 	must.Fail(t, err, "`firebreak audit key rotate --lost`")
 	must.Write(t, h.keyFile(), string(must.Get(os.ReadFile(newHost(t).keyFile()))))
@@ -147,5 +148,6 @@ func TestARotationThatIsCutShortLeavesAKey(t *testing.T) {
 	must.Write(t, h.keyFile(), old)
 	must.Do(t, h.Act(t.Context(), cancel))
 	must.Equal(t, "the key in place", record.PublicOf(h.privateKey()), made)
+	must.Equal(t, "the old key is there", string(must.Get(os.ReadFile(h.keyFile()))) == old, false)
 	must.Equal(t, "mode", must.Get(os.Stat(h.keyFile())).Mode(), 0o600)
 }

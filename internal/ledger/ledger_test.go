@@ -120,7 +120,7 @@ func TestSealingIsDoneOnceWhereverItWasCutShort(t *testing.T) {
 	must.Equal(t, "exported", errors.Is(h.Export(t.Context(), io.Discard, "job", 1), ledger.ErrNotSealed), true)
 	must.Do(t, h.Act(t.Context(), cancel))
 
-	other := records.Open(t, h.state)
+	other := h.again().Ledger
 	var wg sync.WaitGroup
 	entries := make([]ledger.Entry, 6)
 	for i := range entries {
@@ -223,7 +223,7 @@ func TestProcessesThatAreKilledLoseNothing(t *testing.T) {
 		}
 		wg.Wait()
 	}
-	h := host{records.Open(t, state), t, state}
+	h := openHost(t, &config.Config{StateDir: state})
 	for _, job := range must.Get(os.ReadDir(filepath.Join(state, "jobs"))) {
 		must.Get(h.Seal(t.Context(), jobOf(job.Name()), "")) // as the daemon does at its start
 	}
@@ -319,6 +319,8 @@ func TestOpenRefusesANewerOrALostLedger(t *testing.T) {
 		must.Fail(t, err, "restore it from a backup")
 	}
 }
+
+func BenchmarkSealOnPostgreSQL(b *testing.B) { BenchmarkSeal(b) }
 
 func BenchmarkSeal(b *testing.B) {
 	for _, together := range []int{1, 1000} {

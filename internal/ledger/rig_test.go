@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"crypto/ed25519"
+	"crypto/rand"
 	"crypto/x509"
 	"database/sql"
 	"encoding/json"
@@ -13,6 +14,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -20,31 +22,65 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/database"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
+	"github.com/firebreak-ci/firebreak/internal/rig/postgres"
 	"github.com/firebreak-ci/firebreak/internal/rig/records"
 )
 
 // host is a state folder with its ledger.
 type host struct {
 	*ledger.Ledger
-	t     testing.TB
-	state string
+	t      testing.TB
+	state  string
+	config *config.Config
 }
 
+// newHost has its ledger in PostgreSQL if the test's name says so. Its records are in the state folder all the same.
 func newHost(t testing.TB) host {
-	state := t.TempDir()
-	return host{records.Open(t, state), t, state}
+	c := &config.Config{StateDir: t.TempDir()}
+	if strings.Contains(t.Name(), "OnPostgreSQL") {
+		c.Database.URL, c.Audit.KeySecretFile = newDatabase(t), records.KeySecretFile(t)
+	}
+	return openHost(t, c)
 }
+
+// newDatabase gives a benchmark one whose commits wait for the disk.
+func newDatabase(t testing.TB) string {
+	if _, measured := t.(*testing.B); measured {
+		return postgres.NewServer(t, postgres.Options{Durable: true}).Database(t)
+	}
+	return postgres.New(t)
+}
+
+func openHost(t testing.TB, c *config.Config) host {
+	l := must.Get(ledger.Open(t.Context(), c))
+	t.Cleanup(func() { _ = l.Close() })
+	return host{l, t, c.StateDir, c}
+}
+
+// again opens the ledger as another process would.
+func (h host) again() host { return openHost(h.t, h.config) }
 
 // clone copies the host as a backup would. The caller closes it.
 func (h host) clone() host {
-	state := filepath.Join(h.t.TempDir(), "state")
-	must.Do(h.t, os.CopyFS(state, os.DirFS(h.state)))
-	return host{must.Get(ledger.Open(h.t.Context(), &config.Config{StateDir: state})), h.t, state}
+	c := *h.config
+	c.StateDir = filepath.Join(h.t.TempDir(), "state")
+	must.Do(h.t, os.CopyFS(c.StateDir, os.DirFS(h.state)))
+	if c.Fleet() {
+		schema := "clone_" + strings.ToLower(rand.Text())
+		script := "CREATE SCHEMA " + schema + ";"
+		for _, table := range []string{"state", "entries", "hashes", "keys"} {
+			script += fmt.Sprintf("CREATE TABLE %[1]s.ledger_%[2]s (LIKE ledger_%[2]s INCLUDING ALL); INSERT INTO %[1]s.ledger_%[2]s TABLE ledger_%[2]s;", schema, table)
+		}
+		h.sql(script)
+		c.Database.URL += "&search_path=" + schema
+	}
+	return host{must.Get(ledger.Open(h.t.Context(), &c)), h.t, c.StateDir, &c}
 }
 
 var created = time.Date(2026, 3, 4, 5, 6, 7, 0, time.UTC)
@@ -80,7 +116,11 @@ func (h host) key() record.PublicKey { return must.Get(h.PublicKeys(h.t.Context(
 func (h host) keyFile() string { return filepath.Join(h.state, "audit", "signing.key") }
 
 func (h host) privateKey() ed25519.PrivateKey {
-	block, _ := pem.Decode(must.Get(os.ReadFile(h.keyFile())))
+	var block *pem.Block
+	must.Do(h.t, h.Still(h.t.Context(), func(key []byte) error {
+		block, _ = pem.Decode(key)
+		return nil
+	}))
 	return must.Get(x509.ParsePKCS8PrivateKey(block.Bytes)).(ed25519.PrivateKey)
 }
 
@@ -102,9 +142,21 @@ func (h host) problems(anchors ...record.Anchor) string {
 	return strings.Join(health.Problems, "\n")
 }
 
-// sql changes the ledger behind its back.
+var (
+	tableName = regexp.MustCompile(`(FROM|INTO|UPDATE) (entries|hashes|keys)\b`)
+	blob      = regexp.MustCompile(`x'([0-9a-f]*)'`)
+	functions = strings.NewReplacer("zeroblob(32)", "sha256('')", "unhex(replace(hex(leaf), '6F70', '6F71'))", "convert_to(replace(convert_from(leaf, 'UTF8'), 'op', 'oq'), 'UTF8')")
+)
+
+// sql changes the ledger behind its back. The statement is SQLite's.
 func (h host) sql(statement string, args ...any) {
-	db := must.Get(sql.Open("sqlite", filepath.Join(h.state, "audit", "ledger.db")+"?_pragma=synchronous(OFF)"))
+	var db *sql.DB
+	if h.config.Fleet() {
+		db = must.Get(database.Connect(h.t.Context(), h.config.Place()))
+		statement = functions.Replace(blob.ReplaceAllString(tableName.ReplaceAllString(statement, "$1 ledger_$2"), `'\x$1'`))
+	} else {
+		db = must.Get(sql.Open("sqlite", filepath.Join(h.state, "audit", "ledger.db")+"?_pragma=synchronous(OFF)"))
+	}
 	defer db.Close()
 	must.Get(db.ExecContext(h.t.Context(), statement, args...))
 }

@@ -338,7 +338,7 @@ func TestA16ATornRecordIsIncomplete(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		n++
 		id := fmt.Sprint("torn", n)
-		h := host{h.Ledger, t, h.state}
+		h := host{h.Ledger, t, h.state, h.config}
 		records.Begin(t, h.state, jobOf(id), append(activity(id, 1), ending...)...)
 		size := must.Get(os.Stat(h.dir(id).Events())).Size()
 		must.Do(t, os.Truncate(h.dir(id).Events(), size-rapid.Int64Range(1, size).Draw(r, "bytes lost")))

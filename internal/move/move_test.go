@@ -3,7 +3,6 @@ package move_test
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -53,7 +52,7 @@ func newRig(t *testing.T, format int) *rig {
 func newFleet(t *testing.T) *config.Config {
 	c := config.Default()
 	c.StateDir, c.Database.URL, c.Storage = t.TempDir(), postgres.New(t), config.Storage{Dir: t.TempDir()}
-	c.Audit.KeySecretFile = must.Write(t, t.TempDir()+"/secret", rand.Text()+rand.Text())
+	c.Audit.KeySecretFile = records.KeySecretFile(t)
 	return c
 }
 

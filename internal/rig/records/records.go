@@ -3,8 +3,11 @@ package records
 
 import (
 	"cmp"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -24,6 +27,14 @@ func Open(t testing.TB, stateDir string) *ledger.Ledger {
 	must.Do(t, err)
 	t.Cleanup(func() { _ = l.Close() })
 	return l
+}
+
+// KeySecretFile returns a new file for a fleet's audit.key_secret_file.
+func KeySecretFile(t testing.TB) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "key-secret")
+	must.Do(t, os.WriteFile(path, []byte(rand.Text()+rand.Text()+"\n"), 0o600))
+	return path
 }
 
 // Write makes a whole record and seals it. It adds the job's event, and a success and a confirmed teardown if
