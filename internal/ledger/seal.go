@@ -78,6 +78,9 @@ func (l *Ledger) SealAll(ctx context.Context, records []Unsealed) (entries []Ent
 func (l *Ledger) sealBatch(ctx context.Context, records []Unsealed) ([]Entry, error) {
 	entries := make([]Entry, len(records))
 	err := within(ctx, l.reader, func(t tables) error {
+		if err := t.foresee(records); err != nil {
+			return err
+		}
 		for i, r := range records {
 			if seal, _, err := t.leavesOf(r.Job.ID, r.Job.Attempt); err != nil {
 				return err
@@ -111,6 +114,9 @@ func (l *Ledger) sealBatch(ctx context.Context, records []Unsealed) ([]Entry, er
 	}
 	var made []Seal
 	err = l.write(ctx, func(a *appender) error {
+		if err := a.foresee(records); err != nil {
+			return err
+		}
 		ctx, cancel := context.WithTimeout(ctx, sealsTime)
 		defer cancel()
 		var writing errgroup.Group

@@ -239,6 +239,9 @@ func (t tables) leavesOfJob(job string) ([]leaf, error) {
 
 // foresee reads the leaves of many records together, so that asking for each costs no round trip.
 func (t tables) foresee(records []Unsealed) error {
+	if !t.fleet {
+		return nil
+	}
 	var jobs []string
 	for _, r := range records {
 		if _, seen := t.foreseen[r.Job.ID]; !seen {
