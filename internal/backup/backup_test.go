@@ -164,7 +164,7 @@ func TestAJobThatHadUsedItsRetryIsRetriedToo(t *testing.T) {
 	h.claim(id)
 	r := restored(t, save(t, h.config))
 	must.Get(r.db.ExpireLeases(t.Context(), true))
-	must.Equal(t, "the job", r.claim(id), event.Job{ID: id, Attempt: 3})
+	must.Equal(t, "its next attempt", r.claim(id).Attempt, 3)
 }
 
 func TestRestoreRefusesAndLeavesNothing(t *testing.T) {

@@ -52,6 +52,7 @@ func Main(args []string) int {
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) { fmt.Println(versionLine()) },
 	})
+	root.AddCommand(backupCommand(), restoreCommand(), fleetCommand())
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
 
