@@ -18,7 +18,6 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/backup"
 	"github.com/firebreak-ci/firebreak/internal/config"
-	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/filelock"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
