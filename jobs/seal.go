@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
-	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/store"
 )
@@ -133,17 +132,13 @@ func (s *Service) seal(ctx context.Context, attempts ...store.Attempt) (sealed i
 	return sealed, errors.Join(err, failed)
 }
 
-// unsealed gets a record into this node's own folder.
 func (s *Service) unsealed(ctx context.Context, a store.Attempt) (r ledger.Unsealed, err error) {
 	job, err := s.store.Job(ctx, a.Job)
 	if err != nil {
 		return r, err
 	}
 	r.Incomplete = "the runner stopped, or could not write, before the record was closed"
-	if r.Job, err = s.provenance(ctx, job, a.Number); err == nil {
-		err = s.archive.Adopt(ctx, a.Job, a.Number)
-	}
-	if a.Unchained {
+	if r.Job, err = s.provenance(ctx, job, a.Number); a.Unchained {
 		r.Incomplete = "the job is from before this runner chained its records"
 	} else if err == nil && a.Number == 0 {
 		err = s.recordUnrun(ctx, job)
@@ -155,7 +150,7 @@ func (s *Service) unsealed(ctx context.Context, a store.Attempt) (r ledger.Unsea
 func (s *Service) recordUnrun(ctx context.Context, job store.Job) error {
 	s.sealer.unrun.Lock()
 	defer s.sealer.unrun.Unlock()
-	if _, err := os.Stat(joblog.Of(s.config.StateDir, job.ID, 0).Events()); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Stat(s.archive.Own(job.ID, 0).Events()); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	w, err := s.openRecord(ctx, job, job.Created)
