@@ -8,13 +8,15 @@ ROOT := $(CURDIR)/scripts/as-root.sh
 
 LINT_VERSION := v2.15.0
 LINT := .cache/golangci-lint-$(LINT_VERSION)/golangci-lint
+NFPM_VERSION := v2.48.0
+NFPM := .cache/nfpm-$(NFPM_VERSION)/nfpm
 OPENAPI_VERSION := 24.0.0
 OPENAPI := .cache/openapi-$(OPENAPI_VERSION)/api.github.com.json
 # A count, because Go can report the end of a time limit as a failure.
 FUZZ_TIME ?= 100000x
 
 .NOTPARALLEL:
-.PHONY: build install demo test test-full test-tuned lint unit bench bench-audit bench-deliveries bench-list bench-programs fuzz screenshot test-programs test-packages clean
+.PHONY: build install package test-package demo test test-full test-tuned lint unit bench bench-audit bench-deliveries bench-list bench-programs fuzz screenshot test-programs test-packages clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -22,6 +24,13 @@ build:
 install: build
 	scripts/install-packages.sh run
 	$(ROOT) install -t /usr/local/bin bin/firebreak bin/firebreak-agent
+
+ARCHES ?= amd64 arm64
+DIST ?= dist
+package: $(NFPM)
+	for arch in $(ARCHES); do GOARCH=$$arch $(BUILD) -buildvcs=false -o .cache/package/$$arch/ ./cmd/... || exit; done
+	$(BUILD) -o .cache/package/ ./packaging/manuals
+	scripts/package.sh $(NFPM) .cache/package $(DIST) $(VERSION) $(ARCHES)
 
 # With STAY=1 the pages stay up until Ctrl-C.
 demo: build
@@ -35,6 +44,15 @@ test: test-packages lint unit test-programs
 
 test-full: test-packages lint unit fuzz test-programs
 	@scripts/vm-tests.sh
+	$(MAKE) test-package
+
+# The package under systemd, and a plain `go install`, on an emulated host.
+test-package:
+	scripts/install-packages.sh test
+	$(MAKE) package ARCHES=amd64 VERSION=0.0.0 DIST=.cache/package-test
+	CGO_ENABLED=1 GOBIN=$(CURDIR)/.cache/package-test go install ./cmd/...
+	CGO_ENABLED=0 go test -trimpath -vet=off -c -o .cache/package-test/installed.test ./packaging/installed
+	scripts/package-test.sh .cache/package-test/firebreak_0.0.0_amd64.deb
 
 # The first run compiles the tuned kernel, which no other test target does.
 TUNED ?= .cache/tuned
@@ -95,6 +113,9 @@ test-programs: $(OPENAPI)
 $(LINT):
 	$(PLAIN) GOBIN=$(abspath $(@D)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
+$(NFPM):
+	$(PLAIN) GOBIN=$(abspath $(@D)) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
+
 # GitHub's published description of its API, which the stand-in checks all traffic against.
 $(OPENAPI):
 	mkdir -p $(@D)
@@ -104,4 +125,4 @@ $(OPENAPI):
 	mv $@.part $@
 
 clean:
-	rm -rf bin .cache 2>/dev/null || $(ROOT) rm -rf .cache # the images in it are root's
+	rm -rf bin dist .cache 2>/dev/null || $(ROOT) rm -rf .cache # the images in it are root's

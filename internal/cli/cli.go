@@ -35,24 +35,35 @@ type exitStatus int
 
 func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
 
-// Main runs the command and returns its exit status.
-func Main(args []string) int {
-	ctx, ownSignals := untilSignalled()
-	started := false
-	root := &cobra.Command{
+// Commands returns the program's commands, for the manual page and completions.
+func Commands() *cobra.Command {
+	root, _ := commands(func() {})
+	return root
+}
+
+func commands(ownSignals func()) (root, run *cobra.Command) {
+	root = &cobra.Command{
 		Use:           "firebreak",
 		Short:         "Run untrusted CI jobs, each in its own microVM",
 		Version:       versionLine(),
 		SilenceErrors: true, SilenceUsage: true,
-		PersistentPreRun: func(*cobra.Command, []string) { started = true },
 	}
 	root.SetVersionTemplate("{{.Version}}\n")
-	run := runCommand()
+	run = runCommand()
 	root.AddCommand(run, serveCommand(ownSignals), jobsCommand(), poolsCommand(), auditCommand(), tokenCommand(), workersCommand(), imageCommand(), runnerCommand(), cacheCommand(), initCommand(), lintCommand(), schemaCommand(), doctorCommand(), selftestCommand(), setupCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) { fmt.Println(versionLine()) },
 	})
 	root.AddCommand(backupCommand(), restoreCommand(), fleetCommand())
+	return root, run
+}
+
+// Main runs the command and returns its exit status.
+func Main(args []string) int {
+	ctx, ownSignals := untilSignalled()
+	root, run := commands(ownSignals)
+	started := false
+	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
 
