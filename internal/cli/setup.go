@@ -19,7 +19,7 @@ import (
 
 func setupCommand() *cobra.Command {
 	var from, dir string
-	var yes, noFirecracker bool
+	var yes, noFirecracker, adopt bool
 	o := setup.Options{In: os.Stdin, Out: os.Stdout}
 	cmd := &cobra.Command{
 		Use:   "setup",
@@ -38,11 +38,15 @@ no flag and no terminal, Firecracker is installed and nothing else is done.`,
 	flags.StringVar(&dir, "dir", "/usr/local/bin", "install Firecracker into `DIR`")
 	flags.BoolVar(&noFirecracker, "no-firecracker", false, "do not install Firecracker")
 	flags.BoolVar(&yes, "yes", false, "ask nothing, and take the defaults")
+	flags.BoolVar(&adopt, "adopt", false, "hand the state and keys of a daemon that ran as root to the package's services, and do nothing else")
 	addAppFlags(cmd, &o)
 	cmd.MarkFlagsMutuallyExclusive("no-firecracker", "from")
 	cmd.MarkFlagsMutuallyExclusive("no-firecracker", "dir")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if adopt {
+			return setup.Adopt(cmd.Context(), o)
+		}
 		ctx, installFlags := cmd.Context(), 0
 		for _, name := range []string{"from", "dir"} {
 			if flags.Changed(name) {
@@ -74,7 +78,7 @@ no flag and no terminal, Firecracker is installed and nothing else is done.`,
 
 func addAppFlags(cmd *cobra.Command, o *setup.Options) {
 	flags := cmd.Flags()
-	flags.StringVar(&o.ConfigFile, "config", config.DefaultPath, "the configuration `FILE` to write; the secrets go beside it")
+	flags.StringVar(&o.ConfigFile, "config", config.DefaultPath, "the configuration `FILE` to write; the secrets go beside it, or in control/ there")
 	flags.BoolVar(&o.Force, "force", false, "put a new App into an existing configuration, keeping its other settings and a copy")
 	flags.StringVar(&o.GitHubURL, "github-url", "", "the `URL` of a ghe.com or Enterprise Server instance (default github.com)")
 	flags.StringVar(&o.APIURL, "api-url", "", "the `URL` of its API, if that is not in the usual place")

@@ -44,7 +44,7 @@ func FuzzAnswers(f *testing.F) {
 				a.PublicURL = "ci.example.test"
 			}
 			d := must.Get(newDraft("/firebreak.yml", nil))
-			if (&session{Options{Answers: a}, &console{out: io.Discard}}).interview(t.Context(), d) != nil {
+			if (&session{Options: Options{Answers: a}, console: &console{out: io.Discard}}).interview(t.Context(), d) != nil {
 				must.Equal(t, "a plain folder is refused", a.StateDir != "" && checkText(a.StateDir) == nil, false)
 				continue
 			}

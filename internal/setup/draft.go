@@ -60,6 +60,14 @@ func checkText(s string) error {
 
 // set makes all of the changes or none. Other keys and comments stay.
 func (d *draft) set(settings ...setting) error {
+	return d.edit(func(root *yaml.Node) {
+		for _, s := range settings {
+			put(root, strings.Split(s.key, "."), s)
+		}
+	})
+}
+
+func (d *draft) edit(change func(root *yaml.Node)) error {
 	var doc yaml.Node
 	if err := yaml.Unmarshal(d.text, &doc); err != nil {
 		return fmt.Errorf("%s cannot be edited: %w; move it aside", d.path, err)
@@ -71,9 +79,7 @@ func (d *draft) set(settings ...setting) error {
 			fmt.Fprintf(&text, "%s\n\n", comments)
 		}
 	}
-	for _, s := range settings {
-		put(doc.Content[0], strings.Split(s.key, "."), s)
-	}
+	change(doc.Content[0])
 	encoder := yaml.NewEncoder(&text)
 	encoder.SetIndent(2)
 	if err := errors.Join(encoder.Encode(&doc), encoder.Close()); err != nil {

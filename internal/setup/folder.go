@@ -11,6 +11,7 @@ import (
 	"strconv"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/owner"
 )
 
 // folder is where the configuration and the App's secrets go.
@@ -21,6 +22,42 @@ type folder struct {
 	dir, name string
 	existed   bool
 	original  []byte
+	// owner, if set, is given each new file.
+	owner *owner.User
+}
+
+// keysDir is where the package keeps what only control may read, beside the configuration.
+const keysDir = "control"
+
+// packaged reports whether the roles run as the package's two services.
+func (f *folder) packaged(c *config.Config) bool {
+	info, err := os.Lstat(f.path(keysDir))
+	return err == nil && info.IsDir() && c.WorkerDir() != c.StateDir
+}
+
+// keys returns the folder that secrets go in.
+func (f *folder) keys(c *config.Config) (*folder, error) {
+	if !f.packaged(c) {
+		return f, nil
+	}
+	u, found := owner.Of(c)
+	if !found {
+		return nil, fmt.Errorf("the keys go to whoever owns state_dir, and %s is missing or root's; run this with sudo, after `install -d -m 700 -o firebreak -g firebreak %[1]s`", c.StateDir)
+	}
+	return &folder{dir: f.path(keysDir), owner: &u}, nil
+}
+
+// addSecret returns the new file's name as the configuration spells it.
+func (f *folder) addSecret(c *config.Config, stem, ext string, data []byte) (string, error) {
+	keys, err := f.keys(c)
+	if err != nil {
+		return "", err
+	}
+	name, err := keys.add(stem, ext, data, 0o600)
+	if err != nil {
+		return "", err
+	}
+	return filepath.Rel(f.dir, keys.path(name))
 }
 
 func open(configFile string) (*folder, *draft, error) {
@@ -69,7 +106,9 @@ func (f *folder) write(data []byte, mode fs.FileMode, place func(temporary strin
 		return err
 	}
 	defer os.Remove(file.Name())
-	_, err = file.Write(data)
+	if _, err = file.Write(data); err == nil && f.owner != nil {
+		err = file.Chown(f.owner.UID, f.owner.GID)
+	}
 	if err := errors.Join(err, file.Chmod(mode), file.Sync(), file.Close()); err != nil {
 		return err
 	}
@@ -108,8 +147,8 @@ type secrets struct {
 
 // save writes the secrets and the draft, and returns the name of the old configuration's copy, if there was one.
 func (f *folder) save(d *draft, s secrets) (backup string, err error) {
-	keyFile, keyErr := f.add("app", ".pem", []byte(s.key), 0o600)
-	secretFile, secretErr := f.add("webhook-secret", "", []byte(s.webhookSecret+"\n"), 0o600)
+	keyFile, keyErr := f.addSecret(d.config, "app", ".pem", []byte(s.key))
+	secretFile, secretErr := f.addSecret(d.config, "webhook-secret", "", []byte(s.webhookSecret+"\n"))
 	if err := cmp.Or(keyErr, secretErr); err != nil {
 		return "", err
 	}
@@ -121,6 +160,11 @@ func (f *folder) save(d *draft, s secrets) (backup string, err error) {
 	if err := f.saveClient(d, s); err != nil {
 		return "", err
 	}
+	return f.replace(d)
+}
+
+// replace writes the draft, and returns the name of the old configuration's copy, if there was one.
+func (f *folder) replace(d *draft) (backup string, err error) {
 	path := f.path(f.name)
 	if !f.existed {
 		return "", f.write(d.text, 0o644, func(temporary string) error { return os.Link(temporary, path) })
@@ -141,7 +185,7 @@ func (f *folder) saveClient(d *draft, s secrets) error {
 	if s.clientSecret == "" || d.set(setting{key: idKey, value: quoted(s.clientID)}) != nil {
 		return d.set(setting{key: idKey}, setting{key: fileKey})
 	}
-	file, err := f.add("client-secret", "", []byte(s.clientSecret+"\n"), 0o600)
+	file, err := f.addSecret(d.config, "client-secret", "", []byte(s.clientSecret+"\n"))
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ package setup
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -16,6 +17,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/daemon"
 	"github.com/firebreak-ci/firebreak/internal/github"
+	"github.com/firebreak-ci/firebreak/internal/owner"
 )
 
 // Options is what the command line says.
@@ -37,15 +39,17 @@ type Options struct {
 type session struct {
 	Options
 	*console
+	// services says that the roles run as the package's.
+	services bool
 }
 
 // Run registers an App, unless the configuration has one. Either way it checks that deliveries arrive.
 func Run(ctx context.Context, o Options) error {
-	s := &session{o, &console{in: o.In, out: o.Out}}
 	folder, d, err := open(o.ConfigFile)
 	if err != nil {
 		return err
 	}
+	s := &session{o, &console{in: o.In, out: o.Out}, folder.packaged(d.config)}
 	if d.config.GitHub.AppID != 0 && !o.Force {
 		s.say("%s already has App %d, so nothing is changed. To register another in its place, add --force.", o.ConfigFile, d.config.GitHub.AppID)
 		if o.Actions != "" {
@@ -66,11 +70,16 @@ func Run(ctx context.Context, o Options) error {
 	if err := s.copyRegistries(ctx, d); err != nil {
 		return err
 	}
+	// Before GitHub gives out a key that would have nowhere to go.
+	if _, err := folder.keys(d.config); err != nil {
+		return err
+	}
 	return s.register(ctx, folder, d)
 }
 
 func (s *session) mayChange(ctx context.Context, f *folder) (err error) {
-	if !f.existed || s.Force {
+	// The package's file is there to be filled in.
+	if !f.existed || s.Force || s.services {
 		return nil
 	}
 	agreed := false
@@ -148,6 +157,7 @@ func (s *session) finish(ctx context.Context, c *config.Config, box *inbox) erro
 			}
 		}
 		err = (&pingCheck{console: s.console, app: app, config: c, inbox: box}).run(ctx, s.PingWait)
+		s.warnOfUnreadable(c)
 		s.sayNext(registered, box == nil)
 	}
 	if err != nil {
@@ -156,9 +166,33 @@ func (s *session) finish(ctx context.Context, c *config.Config, box *inbox) erro
 	return nil
 }
 
+// warnOfUnreadable names the files that root can read and control cannot, such as a certificate's key.
+func (s *session) warnOfUnreadable(c *config.Config) {
+	u, other := owner.Of(c)
+	if !other {
+		return
+	}
+	err := owner.Do(c, func() error {
+		_, secretErr := c.GitHub.WebhookSecret()
+		_, appErr := github.NewApp(c.GitHub, c.Egress.Uplink())
+		var certificateErr error
+		if c.TLS.CertFile != "" {
+			_, certificateErr = daemon.Certificate(c)
+		}
+		return errors.Join(c.CheckServe(), secretErr, appErr, certificateErr)
+	})
+	if err != nil {
+		s.say("Warning: control runs as %s, so give that user what it lacks: %v.", u, err)
+	}
+}
+
+const startServices = "sudo systemctl enable --now firebreak-control firebreak-worker"
+
 func (s *session) sayNext(app github.Registration, daemonRuns bool) {
 	s.say("\nNext, install the App on your repositories:\n\n  %s\n\nand run:\n\n  %s", app.InstallURL(), s.command("doctor"))
-	if !daemonRuns {
+	if !daemonRuns && s.services {
+		s.say("  %s", startServices)
+	} else if !daemonRuns {
 		s.say("  %s", s.command("serve"))
 	}
 	s.say("  firebreak init    # in a checkout; then commit the job file")
