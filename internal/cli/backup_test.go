@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/firebreak-ci/firebreak/internal/rig/fakegithub"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 	"github.com/firebreak-ci/firebreak/internal/rig/released"
 )
@@ -73,4 +74,23 @@ func TestRootWorksInAStateFolderAsItsOwner(t *testing.T) {
 	must.Do(t, os.Symlink(file, must.Get(filepath.Glob(state + "/jobs/*/2"))[0]+"/news.json"))
 	_, said := onState(t, state, nil, 1, "backup", "-o", "-")
 	must.Contain(t, said, "permission denied")
+}
+
+func TestTheDaemonStartsOnNoStateThatIsHalfRestoredOrMoved(t *testing.T) {
+	t.Parallel()
+	hub := must.Get(fakegithub.Start(t.TempDir()))
+	defer hub.Close()
+	serve := func(state string) string {
+		_, said := onState(t, state+"\nlisten: 127.0.0.1:0\nrepositories: [acme/*]\n"+hub.Config(), nil, 1, "serve", "--role", "control")
+		return said
+	}
+	state := t.TempDir()
+	must.Write(t, state+"/restoring/firebreak.db", "")
+	must.Contain(t, serve(state), "run `firebreak restore` again")
+
+	state = released.Host(t, 7).StateDir
+	before := must.Get(os.ReadFile(state + "/firebreak.db"))
+	must.Do(t, os.Rename(state+"/audit/signing.key", state+"/audit/signing.key.moved"))
+	must.Contain(t, serve(state), "has been moved to a fleet", "To go back")
+	must.Equal(t, "the database is as it was", bytes.Equal(must.Get(os.ReadFile(state+"/firebreak.db")), before), true)
 }

@@ -37,7 +37,7 @@ func TestEachStateOpensWholeAndIsUpgraded(t *testing.T) {
 			list := func(db *store.Store) (all []string) {
 				for _, job := range slices.Backward(must.Get(db.Jobs(ctx, 0))) {
 					log, _ := os.ReadFile(joblog.Of(c.StateDir, job.ID, job.Attempt).Log())
-					line := fmt.Sprintf("%s %s %s %d %.5q", job.Repository, job.Name, job.State, job.Attempt, log)
+					line := fmt.Sprintf("%s %s %s %d %q", job.Repository, job.Name, job.State, job.Attempt, strings.SplitN(string(log), "\n", 2)[0])
 					if job.Outcome != nil {
 						line += " " + string(job.Outcome.Conclusion)
 					}
@@ -45,8 +45,8 @@ func TestEachStateOpensWholeAndIsUpgraded(t *testing.T) {
 				}
 				return all
 			}
-			const want = `Acme/app test completed 1 "make\n" success; Acme/app test completed 1 "fail\n" failure; Acme/app test completed 2 "flake" success; ` +
-				`Acme/app test running 1 "make\n"; Acme/app after queued 0 ""`
+			const want = `Acme/app test completed 1 "==> make" success; Acme/app test completed 1 "==> fail" failure; Acme/app test completed 2 "==> flake" success; ` +
+				`Acme/app test running 1 "==> make"; Acme/app after queued 0 ""`
 			old := must.Get(store.Open(ctx, c.Place()))
 			must.Equal(t, "the jobs before the upgrade", strings.Join(list(old), "; "), want)
 			must.Do(t, old.Close())
