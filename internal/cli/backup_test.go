@@ -2,7 +2,9 @@ package cli
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -10,8 +12,11 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/firebreak-ci/firebreak/internal/rig/bucket"
 	"github.com/firebreak-ci/firebreak/internal/rig/fakegithub"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
+	"github.com/firebreak-ci/firebreak/internal/rig/postgres"
+	"github.com/firebreak-ci/firebreak/internal/rig/records"
 	"github.com/firebreak-ci/firebreak/internal/rig/released"
 )
 
@@ -93,4 +98,40 @@ func TestTheDaemonStartsOnNoStateThatIsHalfRestoredOrMoved(t *testing.T) {
 	must.Do(t, os.Rename(state+"/audit/signing.key", state+"/audit/signing.key.moved"))
 	must.Contain(t, serve(state), "has been moved to a fleet", "To go back")
 	must.Equal(t, "the database is as it was", bytes.Equal(must.Get(os.ReadFile(state+"/firebreak.db")), before), true)
+}
+
+func TestFleetMove(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts PostgreSQL and an S3 server")
+	}
+	t.Parallel()
+	host := released.Host(t, 7).StateDir
+	old := must.Write(t, t.TempDir()+"/old.yml", "state_dir: "+host)
+	fleet := t.TempDir() + "\ndatabase: '" + postgres.New(t) + "'\naudit: {key_secret_file: " + records.KeySecretFile(t) + "}\n" + bucket.New(t).YAML()
+	printed := func(state string, args ...string) string {
+		out, _ := onState(t, state, nil, 0, args...)
+		return string(out)
+	}
+	// A look at the empty fleet must not begin a ledger in it.
+	for _, args := range [][]string{{"audit", "key"}, {"jobs", "list"}, {"token", "list"}} {
+		onState(t, fleet, nil, 1, args...)
+	}
+	key := printed(host, "audit", "key")
+	_, said := onState(t, fleet, nil, 0, "fleet", "move", "--from", old)
+	must.Contain(t, said, "5 records and the ledger")
+	_, said = onState(t, fleet, nil, 0, "fleet", "move", "--from", old)
+	must.Contain(t, said, "already")
+
+	var jobs []struct{ ID string }
+	must.Do(t, json.Unmarshal([]byte(printed(fleet, "jobs", "list", "--json")), &jobs))
+	first := jobs[len(jobs)-1].ID
+	for _, args := range [][]string{{"jobs", "list", "--json"}, {"jobs", "logs", first}, {"token", "list"}, {"audit", "checkpoint"}} {
+		must.Equal(t, fmt.Sprint(args), printed(fleet, args...), printed(host, args...))
+	}
+	must.Contain(t, printed(fleet, "audit", "check"), "4 whole")
+	export := t.TempDir() + "/record.tar.gz"
+	printed(fleet, "audit", "export", first, "-o", export)
+	must.Do(t, exec.CommandContext(t.Context(), "firebreak", "audit", "verify", export, "--key", key).Run())
+	_, said = onState(t, fleet, nil, 1, "backup", "-o", "-")
+	must.Contain(t, said, "pg_dump")
 }
