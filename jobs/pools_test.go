@@ -1,24 +1,21 @@
 package jobs
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
+	"os"
 	"strings"
-	"sync"
 	"testing"
+	"time"
 
-	"github.com/firebreak-ci/firebreak/internal/actions"
-	"github.com/firebreak-ci/firebreak/internal/actions/program"
-	"github.com/firebreak-ci/firebreak/internal/actions/runner"
-	poolterms "github.com/firebreak-ci/firebreak/internal/actions/terms"
-	"github.com/firebreak-ci/firebreak/internal/credential"
 	"github.com/firebreak-ci/firebreak/internal/event"
-	"github.com/firebreak-ci/firebreak/internal/github"
 	"github.com/firebreak-ci/firebreak/internal/joblog"
+	"github.com/firebreak-ci/firebreak/internal/link"
 	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/rig/fakegithub"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
+	"github.com/firebreak-ci/firebreak/internal/rig/postgres"
+	"github.com/firebreak-ci/firebreak/internal/rig/records"
 )
 
 const onePool = "actions: {poll_every: 1h, pools: [{repository: acme/app, labels: [firebreak], max: 2}]}"
@@ -55,67 +52,157 @@ func TestThePoolsHearOfEachJobOnce(t *testing.T) {
 	must.Equal(t, "tasks", fmt.Sprint(tasks, err), "0 <nil>")
 }
 
-// fakeVMs has every image, and boots with a function.
-type fakeVMs func(runner.Terms, credential.Set, event.Sink) (actions.Machine, error)
-
-func (fakeVMs) Outdated(string) {}
-
-func (fakeVMs) Prepare(context.Context, github.Scope, runner.Terms) (poolterms.Offer, error) {
-	return poolterms.Offer{Program: program.Program{Version: "2.400.0", Digest: "sha256:" + strings.Repeat("a", 64)}}, nil
-}
-
-func (f fakeVMs) Boot(_ context.Context, t runner.Terms, secrets credential.Set, sink event.Sink) (actions.Machine, error) {
-	return f(t, secrets, sink)
-}
-
-// fakeRunner takes the job that is queued, and passes it as soon as it is admitted.
-type fakeRunner struct {
-	hub     *fakegithub.Server
-	signals chan runner.Signal
-	job     fakegithub.Job
-	end     sync.Once
-}
-
-func (f *fakeRunner) Signals() <-chan runner.Signal { return f.signals }
-
-func (f *fakeRunner) Start(_ context.Context, jit github.JIT) error {
-	f.hub.SetOnline(jit.RunnerID, true)
-	f.signals <- runner.Signal{Listening: true}
-	if job, took := f.hub.Take(jit.RunnerID); took {
-		f.job = job
-		f.signals <- runner.Signal{Took: &runner.Hint{Repository: job.Repository.FullName, RunID: job.RunID, RunAttempt: job.Attempt}}
-	}
-	return nil
-}
-
-func (f *fakeRunner) Admit() {
-	f.hub.Complete(f.job.ID, "success", "from GitHub")
-	_ = f.Destroy()
-}
-
-func (f *fakeRunner) Destroy() error {
-	f.end.Do(func() {
-		f.signals <- runner.Signal{Ended: &runner.End{Exit: runner.Done}}
-		close(f.signals)
+// inBothArrangements has control and a worker in one process, and then in two.
+func inBothArrangements(t *testing.T, control, worker string, test func(*testing.T, *poolRig, *poolWorker)) {
+	t.Run("together", func(t *testing.T) {
+		r := newPoolRig(t, control+"\n"+worker)
+		test(t, r, r.ownWorker())
 	})
-	return nil
+	t.Run("apart", func(t *testing.T) {
+		r := newPoolRig(t, control)
+		test(t, r, r.addWorker("w1", worker))
+	})
 }
 
 func TestADeliveryGetsItsJobARunnerAndARecord(t *testing.T) {
-	r := newStoppedRig(t, onePool+"\njobs: {max_running: 1}")
-	r.hub.EnableActions()
-	r.terms = poolterms.New(r.poolConfig, r.github, r.hosts, r.log)
-	r.vms = fakeVMs(func(runner.Terms, credential.Set, event.Sink) (actions.Machine, error) {
-		return &fakeRunner{hub: r.hub, signals: make(chan runner.Signal, 3)}, nil
+	inBothArrangements(t, onePool, "jobs: {max_running: 1}", func(t *testing.T, r *poolRig, w *poolWorker) {
+		r.await(r.open(1, "wait"), "in_progress")
+		r.queue()
+		r.awaitStatus("jobs.max_running")
+		w.fake.release <- struct{}{}
+		runner := w.admitted()
+		must.Equal(t, "who runs it", r.ranBy(r.lastJob().ID), w.name+" "+r.store.Node())
+		runner.pass()
+		p, _ := r.sealed(r.lastJob().ID, 1, record.Valid)
+		must.Equal(t, "the record", fmt.Sprintln(p.Job.Name, p.Outcome.Conclusion, p.Job.Actions.Program, joblog.Of(r.config.StateDir, p.Job.ID, 1).Tail(99)),
+			"CI / build success 2.400.0 from GitHub\n")
+		must.Contain(t, string(must.Get(os.ReadFile(joblog.Of(r.config.StateDir, p.Job.ID, 1).Events()))), "allowed.example.test")
 	})
-	r.start()
-	r.await(r.open(1, "wait"), "in_progress")
-	must.Do(t, r.hub.Send("workflow_job", r.repo.Queue(fakegithub.Job{Labels: []string{"firebreak"}}).Payload()))
-	must.Eventually(t, "the pool to wait for the native job's slot", func() bool {
-		return strings.Contains(fmt.Sprint(must.Get(r.store.Pools(t.Context()))), "jobs.max_running")
+}
+
+const spareRunner = "actions: {poll_every: 1h, pools: [{repository: acme/app, labels: [firebreak], max: 2, min_idle: 1}]}"
+
+func TestASpareRunnerGivesWayToANativeJob(t *testing.T) {
+	inBothArrangements(t, spareRunner, "jobs: {max_running: 1}", func(t *testing.T, r *poolRig, w *poolWorker) {
+		spare := w.next()
+		r.await(r.open(1, "make"), "completed")
+		awaitClosed(t, spare.destroyed)
 	})
-	r.machines.release <- struct{}{}
-	must.Eventually(t, "its record", func() bool { return len(r.jobs()) == 2 })
-	p, _ := r.sealed(r.lastJob().ID, 1, record.Valid)
-	must.Equal(t, "the record", fmt.Sprintln(p.Job.Name, p.Outcome.Conclusion, joblog.Of(r.config.StateDir, p.Job.ID, 1).Tail(99)), "CI / build success from GitHub\n")
+}
+
+func TestNoRunnerStartsWhileControlsDiskIsFull(t *testing.T) {
+	r := newPoolRig(t, onePool)
+	r.refuseClaimsAt(diskBar, "the disk is full")
+	w := r.addWorker("w1", "")
+	r.queue()
+	r.awaitStatus("disk is full")
+	must.Equal(t, "runners", len(w.booted), 0)
+	r.refuseClaimsAt(diskBar, "")
+	w.admitted().pass()
+}
+
+func TestADrainEndsIdleRunnersAndWaitsForBusyOnes(t *testing.T) {
+	for _, who := range []string{"control", "worker"} {
+		t.Run(who, func(t *testing.T) {
+			inBothArrangements(t, spareRunner, "", func(t *testing.T, r *poolRig, w *poolWorker) {
+				busy := r.employ(w.next())
+				idle, drained := w.next(), map[string]draining{"control": r.nodes[0].draining, "worker": w.draining}[who]
+				drained.begin()
+				awaitClosed(t, idle.destroyed)
+				must.Equal(t, "it was registered when it was destroyed", idle.wasRegistered, false)
+				r.queue()
+				sleep(t.Context(), 1200*time.Millisecond) // a pass of the scheduler
+				must.Equal(t, "it is over, the busy runner gone, and new runners", fmt.Sprint(isClosed(drained.over), isClosed(busy.destroyed), len(w.booted)), "false false 0")
+				busy.pass()
+				awaitClosed(t, drained.over)
+				p, _ := r.sealed(r.lastJob().ID, 1, record.Valid)
+				must.Equal(t, "its job", p.Outcome.Conclusion, event.Success)
+				must.Equal(t, "its teardown is confirmed", must.Get(r.sealer.ledger.Verify(t.Context(), p.Job.ID, 1)).TeardownConfirmed, true)
+			})
+		})
+	}
+}
+
+func TestALostWorkersRunnersEndOnBothSides(t *testing.T) {
+	r := newPoolRig(t, spareRunner)
+	w := r.addWorker("w1", "")
+	busy := r.employ(w.next())
+	idle := w.next()
+	r.awaitStatus(`"idle":1`)
+	w.cables[0].mend() // which resets its connections
+	awaitClosed(t, busy.destroyed)
+	awaitClosed(t, idle.destroyed)
+	must.Eventually(t, "the idle one's registration to go", func() bool { _, found := r.hub.Runner(idle.id); return !found })
+	id := r.lastJob().ID
+	must.Eventually(t, "the seal", func() bool { return must.Get(r.store.Attempts(t.Context(), id))[0].Seal != "" })
+	p, _ := r.sealed(id, 1, record.Incomplete)
+	must.Equal(t, "the job", p.Outcome.Cause, event.CauseInterrupted)
+	must.Contain(t, p.Outcome.Message, "worker was lost")
+	w.next() // once it has dialled again
+}
+
+func TestAWorkerGetsOnlyItsPoolsRunnersAndSecrets(t *testing.T) {
+	secret := must.Write(t, t.TempDir()+"/secret", "a secret for tests")
+	bound := "{secret_file: " + secret + ", host: api.example.test, methods: [GET], paths: [/**], repositories: [acme/app]}"
+	r := newPoolRig(t, "credentials: {deploy: "+bound+", other: "+bound+"}\n"+
+		"actions: {poll_every: 1h, pools: [{org: acme, labels: [firebreak], max: 2, worker_labels: [gpu], credentials: [deploy]}]}")
+	r.repo.SetVisibility(fakegithub.Private)
+	plain, suited := r.addWorker("plain", ""), r.addWorker("suited", "", "gpu")
+	r.queue()
+	r.queue()
+	for range 2 {
+		runner := suited.admitted()
+		must.Equal(t, "its secrets", fmt.Sprint(runner.secrets.Names(), runner.secrets[0].Reveal()), "[deploy]a secret for tests")
+	}
+	must.Equal(t, "runners on the other", len(plain.booted), 0)
+
+	// The calls about native jobs give no way to a runner's record, even for the worker that has the runner.
+	lease := link.Lease{Job: r.lastJob().ID, Attempt: 1}
+	for _, w := range []*poolWorker{plain, suited} {
+		_, err := link.FinishRoute.Call(t.Context(), w.client.Next(t.Context()), link.Finish{Lease: lease, Outcome: event.Outcome{Conclusion: event.Success}})
+		must.Equal(t, "the answer to "+w.name, link.CodeOf(err), link.Stale)
+	}
+}
+
+func TestAnotherNodeTakesThePoolsOver(t *testing.T) {
+	server := postgres.NewServer(t, postgres.Options{})
+	fleet := fmt.Sprintf("database: %q\nstorage: {dir: %s}\naudit: {key_secret_file: %s}\n%s",
+		server.Database(t), t.TempDir(), records.KeySecretFile(t), strings.Replace(spareRunner, "max: 2", "max: 3", 1))
+	r := newPoolRig(t, fleet)
+	first := r.nodes[0]
+	must.Eventually(t, "a controller", func() bool { return must.Get(r.store.PoolsHaveController(t.Context())) })
+	second := r.addNode(fleet)
+	w := r.addWorker("w1", "")
+	early := r.employ(w.next())
+	earlyJob, idle := r.lastJob().ID, w.next()
+	left := r.hub.AddRunner(fakegithub.Runner{Name: idle.name + "-left", Scope: "Acme/app", Labels: []string{"other"}})
+
+	first.draining.begin()
+	awaitClosed(t, idle.destroyed)
+	must.Eventually(t, "what the first left to be removed", func() bool { _, found := r.hub.Runner(left.ID); return !found })
+	late := r.employ(w.next())
+	lateJob, spare := r.lastJob().ID, w.next()
+	must.Equal(t, "who ran them", r.ranBy(earlyJob)+", "+r.ranBy(lateJob), "w1 "+first.store.Node()+", w1 "+second.store.Node())
+	r.awaitStatus(`"idle":1,"busy":2`)
+
+	// Deliveries still go to the first node, and no poll is due.
+	r.queue()
+	r.awaitStatus(`"queued":1`)
+	early.pass()
+	awaitClosed(t, first.draining.over)
+	must.Equal(t, "the first node's job", must.Get(r.store.Job(t.Context(), earlyJob)).Outcome.Conclusion, event.Success)
+	if testing.Short() {
+		return
+	}
+
+	server.Restart(t)
+	awaitClosed(t, spare.destroyed)
+	one, other := w.next(), w.next()
+	must.Eventually(t, "the queued job to get a new runner", func() bool { return isClosed(one.admitted) || isClosed(other.admitted) })
+	must.Equal(t, "a busy runner is destroyed for the lock", isClosed(late.destroyed), false)
+	late.pass()
+	must.Eventually(t, "its job to pass", func() bool {
+		job, err := r.store.Job(t.Context(), lateJob)
+		return err == nil && job.Outcome != nil && job.Outcome.Conclusion == event.Success
+	})
 }

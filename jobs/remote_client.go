@@ -15,11 +15,14 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/firebreak-ci/firebreak/internal/actions/hosts"
+	"github.com/firebreak-ci/firebreak/internal/actions/program"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/link"
 	"github.com/firebreak-ci/firebreak/internal/machine"
+	"github.com/firebreak-ci/firebreak/internal/poollink"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
 )
@@ -72,10 +75,13 @@ func (r *remote) newWorker(log *logrus.Entry) *worker {
 	return &worker{control: r, machines: r.machines, slots: r.config.Jobs.MaxRunning, log: log}
 }
 
-// WorkFor runs the jobs that it gets from the client's control nodes on host. It takes none once admitting has ended,
+// WorkFor runs the jobs and runners that it gets from the client's control nodes on host. It takes none once admitting has ended,
 // and returns when none is left. The end of ctx interrupts them, which puts them back into the queue, and must end admitting too.
 func WorkFor(ctx, admitting context.Context, client *link.Client, host *machine.Host, log *logrus.Entry) {
-	newRemote(client, host.Config, realMachines{host}).newWorker(log).workUntil(ctx, admitting)
+	programs := new(poollink.Programs)
+	keeper := program.NewKeeper(host.Config, programs, log)
+	defer keeper.Close()
+	newRemote(client, host.Config, realMachines{host}).workWithPools(ctx, admitting, hosts.Machines{Host: host, Programs: keeper}, programs, log)
 }
 
 func (r *remote) capacity() (link.Capacity, error) {

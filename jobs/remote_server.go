@@ -48,6 +48,7 @@ type account struct {
 
 // ServeWorkers has server answer workers' calls about jobs. Until ctx ends, watch takes back the leases that they have lost.
 func (s *Service) ServeWorkers(server *link.Server) (watch func(ctx context.Context)) {
+	s.servePools(server)
 	return s.newDesk(server).watch
 }
 

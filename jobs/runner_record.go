@@ -183,11 +183,11 @@ func (r *runnerRecord) open(ctx context.Context, job store.Job) error {
 func (r *runnerRecord) lease(ctx context.Context, job store.Job) (err error) {
 	r.s.claiming.Lock()
 	defer r.s.claiming.Unlock()
-	if job, err = r.s.store.AddActionsJob(ctx, job); err != nil {
+	if job, err = r.s.store.AddActionsJobOn(ctx, job, r.worker); err != nil {
 		return err
 	}
 	// The record begins with the VM, so that a search by time finds all its traffic.
-	r.attempt = &attempt{job: job, claimed: r.began, private: true}
+	r.attempt = &attempt{job: job, worker: r.worker, claimed: r.began, private: true}
 	lease := r.attempt.lease()
 	r.s.attempts.Store(lease, r.attempt)
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
@@ -16,6 +17,8 @@ const placeKept = 5 * time.Second
 
 // sharing is whose turn it is, between a worker's own jobs and the pools' runners.
 type sharing struct {
+	// crowded says that the last claim found a job that has to wait for room.
+	crowded atomic.Bool
 	// deciding is held from measuring the room until taking it, and guards the fields below door.
 	// Whoever wants it holds door first, so that a claim that has been cut short does not get it straight back.
 	deciding, door sync.Mutex
@@ -51,14 +54,9 @@ func (s *sharing) wait(size store.Contender) {
 }
 
 // sharedRoom gives a worker's room to the pools' runners.
-type sharedRoom struct {
-	*worker
-	wanted func() bool
-}
+type sharedRoom struct{ *worker }
 
-func (s *Service) share(w *worker) sharedRoom { return sharedRoom{w, s.backlog.Load} }
-
-func (w sharedRoom) Wanted() bool { return w.wanted() }
+func (w sharedRoom) Wanted() bool { return w.crowded.Load() }
 
 func (w sharedRoom) Reserve(r jobfile.Rights, spare bool) (release func(), lacks string) {
 	if _, memory, err := w.machines.Capacity(); err == nil && r.Memory > memory {

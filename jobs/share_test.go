@@ -180,7 +180,7 @@ func TestPoolsAndTheWorkerNeverTakeTheSameRoom(t *testing.T) {
 	var all sync.WaitGroup
 	r.stop = func() { cancel(); all.Wait(); stop() }
 	w := r.newWorker(r.machines)
-	shared := r.share(w)
+	shared := sharedRoom{w}
 	all.Go(func() { w.workUntil(ctx, ctx) })
 
 	var release func()

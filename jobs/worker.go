@@ -102,6 +102,7 @@ func (w *worker) claim(ctx context.Context) (a assignment, err error) {
 		free = free.less(runner, w.recordSize)
 	}
 	a, err = w.control.claim(ctx, free)
+	w.crowded.Store(errors.Is(err, errNoRoom))
 	if w.drained = err != nil && !errors.Is(err, errNoRoom); err == nil {
 		r := a.spec.Rights
 		w.runnersNext = true

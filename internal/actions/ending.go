@@ -32,9 +32,12 @@ func (l *life) destroy() (_ event.Teardown, lost bool) {
 	if err != nil {
 		err = l.machine.Destroy()
 	}
-	if err != nil {
+	if errors.Is(err, ErrLost) {
+		l.log.Warn(err)
+		return event.Teardown{Error: err.Error()}, true
+	} else if err != nil {
 		l.log.WithError(err).Error("the runner's VM was not wholly removed")
-		return event.Teardown{Error: err.Error()}, errors.Is(err, ErrLost)
+		return event.Teardown{Error: err.Error()}, false
 	}
 	return event.Teardown{Confirmed: true}, false
 }

@@ -27,13 +27,15 @@ import (
 type host struct {
 	t *testing.T
 	sync.Mutex
-	pools   *Pools
-	config  config.Config
-	log     bytes.Buffer
-	stop    func()
-	vms     []*vm
-	records []*record
-	boots   []time.Time
+	pools  *Pools
+	config config.Config
+	log    bytes.Buffer
+	stop   func()
+	// returned is closed when Run has.
+	returned chan struct{}
+	vms      []*vm
+	records  []*record
+	boots    []time.Time
 
 	room, reserved  int
 	wanted, leaving bool
@@ -88,11 +90,15 @@ func (h *host) prepare(gh GitHub, s Store) {
 
 func (h *host) run() {
 	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() { h.pools.Run(ctx) })
+	returned := make(chan struct{})
+	h.returned = returned
+	go func() {
+		defer close(returned)
+		h.pools.Run(ctx)
+	}()
 	h.stop = func() {
 		cancel()
-		running.Wait()
+		<-returned
 	}
 	h.t.Cleanup(func() {
 		h.stop()

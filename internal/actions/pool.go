@@ -113,7 +113,9 @@ func (p *Pools) keepTerms(ctx context.Context, pool *pool) {
 		} else {
 			failures++
 			wait = max(backoff(failures, termsBackoff, err), held)
-			pool.refusal, pool.refusalRetryAt = sentence(err.Error()), time.Now().Add(wait)
+			if p.draining.Err() == nil { // after which its workers go, and it starts no runner anyway
+				pool.refusal, pool.refusalRetryAt = sentence(err.Error()), time.Now().Add(wait)
+			}
 		}
 		p.mu.Unlock()
 		p.changed.ring()

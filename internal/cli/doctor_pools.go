@@ -11,6 +11,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/github"
 	"github.com/firebreak-ci/firebreak/internal/store"
+	"github.com/firebreak-ci/firebreak/internal/text"
 )
 
 // examinePools registers no runner, and builds and downloads nothing.
@@ -45,11 +46,24 @@ func (d *doctor) examinePools(ctx context.Context, c *config.Config, app *github
 			d.check("pool", "", fmt.Errorf("%s starts no runner: %s", s.Name, s.Reason))
 		}
 	}
+	d.examineProgram(c, statuses)
+}
 
-	switch p, err := program.Stored(c); {
-	case errors.Is(err, program.ErrNone) && c.Actions.Runner.Update:
+// examineProgram looks at this host's runner program, or if it has none, at what the pools say of their workers'.
+func (d *doctor) examineProgram(c *config.Config, pools []store.PoolStatus) {
+	p, err := program.Stored(c)
+	found := p.Version + " is stored"
+	switch i := slices.IndexFunc(pools, func(s store.PoolStatus) bool { return s.Program != "" }); {
+	case !errors.Is(err, program.ErrNone):
+	case i >= 0:
+		found, err = "the workers have "+text.Line(pools[i].Program), nil
+	case len(c.Actions.Pools) == 0:
+		return // a worker's file need not say whether it will be asked for runners
+	case c.Actions.Runner.Update:
 		printFinding("warn", "runner", "none is stored yet; the daemon downloads it, or run `firebreak runner update`")
-	case d.check("runner", p.Version+" is stored", err) && programWarning(c) != "":
-		printFinding("warn", "runner", programWarning(c))
+		return
+	}
+	if warning := programWarning(c, pools); d.check("runner", found, err) && warning != "" {
+		printFinding("warn", "runner", warning)
 	}
 }

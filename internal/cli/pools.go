@@ -67,6 +67,11 @@ func poolStatuses(ctx context.Context, c *config.Config) ([]store.PoolStatus, er
 			return nil, err
 		}
 		defer db.Close()
+		if c.Fleet() {
+			if running, err = db.PoolsHaveController(ctx); err != nil {
+				return nil, err
+			}
+		}
 		// A daemon that was killed has left a status that is no longer true.
 		if stored, err := db.Pools(ctx); err != nil {
 			return nil, err
@@ -97,7 +102,7 @@ func printPools(c *config.Config, pools []store.PoolStatus) error {
 			notes = append(notes, p.Name+": "+note)
 		}
 	}
-	if warning := programWarning(c); warning != "" {
+	if warning := programWarning(c, pools); warning != "" {
 		notes = append(notes, warning)
 	}
 	if err := table.Flush(); err != nil || len(notes) == 0 {
@@ -119,12 +124,18 @@ func poolNotes(p store.PoolStatus) []string {
 }
 
 // programWarning leaves a program that is missing or damaged to the pools, which say why.
-func programWarning(c *config.Config) (warning string) {
+// Of the programs on other hosts it knows what the pools' status says.
+func programWarning(c *config.Config, pools []store.PoolStatus) (warning string) {
 	_ = owner.AsCaller(func() error {
 		p, err := program.Stored(c)
 		warning = p.Warning(time.Now(), c.Actions.Runner.WarnBefore)
 		return err
 	})
+	for _, p := range pools {
+		if warning == "" && !p.ProgramExpires.IsZero() && time.Until(p.ProgramExpires) <= c.Actions.Runner.WarnBefore {
+			warning = fmt.Sprintf("a worker has runner %s, which expires around %s; run `firebreak runner show` there", p.Program, p.ProgramExpires.UTC().Format(time.DateOnly))
+		}
+	}
 	return warning
 }
 

@@ -3,6 +3,7 @@ package cli
 import (
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -49,6 +50,15 @@ func TestPoolsShowsOnlyWhatALiveDaemonSays(t *testing.T) {
 	must.Contain(t, out, "unhealthy", "small: a VM did not boot", "next try at", "small: it is observing", "large: the daemon is still starting, or needs a restart")
 	must.Lack(t, out, "\x1b")
 	must.Contain(t, s.run(t, "pools", "--json"), `"busy": 3`, `"state": "stopped"`)
+}
+
+func TestPoolsWarnsOfAWorkersProgram(t *testing.T) {
+	s := newPoolSite(t, "")
+	defer must.Get(filelock.Try(s.dir + "/daemon.lock")).Close()
+	for days, warns := range map[int]bool{3: true, 30: false} {
+		must.Do(t, s.db.SetPools(t.Context(), []store.PoolStatus{{Name: "small", Program: "2.400.0", ProgramExpires: time.Now().AddDate(0, 0, days)}}))
+		must.Equal(t, "it warns", strings.Contains(s.run(t, "pools"), "a worker has runner 2.400.0, which expires around"), warns)
+	}
 }
 
 func TestAllowlistComesFromThePoolsObservedJobs(t *testing.T) {

@@ -92,7 +92,7 @@ func importProgram(ctx context.Context, c *config.Config, file, version, checksu
 // updateProgram asks in the first pool's scope that GitHub knows, since it offers its runner only within a scope.
 func updateProgram(ctx context.Context, c *config.Config) (p program.Program, err error) {
 	if len(c.Actions.Pools) == 0 {
-		return p, errors.New("GitHub offers its runner only to a pool's organisation or repository; add one under actions.pools, or use `firebreak runner import`")
+		return p, errors.New("GitHub offers its runner only to a pool's organisation or repository; add one under actions.pools, or use `firebreak runner import`. A worker that is apart from control asks through that when it is restarted")
 	}
 	app, err := github.NewApp(c.GitHub, c.Egress.Uplink())
 	if err != nil {

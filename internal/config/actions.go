@@ -58,9 +58,8 @@ type Pool struct {
 	// Rights are whole: jobs.defaults has filled them in. No ceiling applies, as they are the operator's own.
 	Rights       jobfile.Rights
 	MinIdle, Max int
-	// Arch and WorkerLabels say which workers may have its runners. Without them any may.
-	Arch         string
-	WorkerLabels []string
+	// Workers says which may have its runners.
+	Workers jobfile.Placement
 	// StartTimeout is how long a runner has from its boot until it listens, and IdleTimeout how long one beyond MinIdle waits for a job.
 	StartTimeout, IdleTimeout time.Duration
 	Credentials               []string
@@ -163,6 +162,8 @@ func (c *Config) readPool(v value) (p Pool, ok bool) {
 		"labels":        list(&p.Labels, parseLabel),
 		"group":         func(v value) { p.Group = strings.TrimSpace(v.Text()) },
 		"image":         parsed(&p.Rights.Image, func(s string) (string, error) { return s, images.CheckName(s) }),
+		"arch":          parsed(&p.Workers.Arch, jobfile.ParseArch),
+		"worker_labels": func(v value) { p.Workers.Labels = jobfile.ReadLabels(v) },
 		"min_idle":      func(v value) { p.MinIdle = v.Int(0, maxRunners) },
 		"max":           func(v value) { p.Max = v.Int(1, maxRunners) },
 		"start_timeout": func(v value) { p.StartTimeout = v.Duration() },

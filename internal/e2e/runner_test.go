@@ -80,7 +80,7 @@ func (p *stubPool) start(t *testing.T, terms runner.Terms, script string) *stubR
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel() // which the VM outlives
 	var err error
-	r.VM, err = runner.Boot(ctx, p.host, terms, r.events.Sink)
+	r.VM, err = runner.Boot(ctx, p.host, terms, must.Get(p.host.Config.Credentials.Load(terms.Credentials)), r.events.Sink)
 	must.Do(t, err)
 	t.Cleanup(func() {
 		if must.Do(t, r.Destroy()); t.Failed() {

@@ -86,6 +86,11 @@ var (
 
 // RunnerDownload returns the release that GitHub offers for Linux on this architecture.
 func (a *App) RunnerDownload(ctx context.Context, s Scope) (Download, error) {
+	return a.RunnerDownloadFor(ctx, s, runtime.GOARCH)
+}
+
+// RunnerDownloadFor takes Go's name for an architecture.
+func (a *App) RunnerDownloadFor(ctx context.Context, s Scope, arch string) (Download, error) {
 	var offers []struct {
 		OS           string `json:"os"`
 		Architecture string `json:"architecture"`
@@ -98,7 +103,7 @@ func (a *App) RunnerDownload(ctx context.Context, s Scope) (Download, error) {
 	if _, err := a.runners(s).do(repeatable(ctx), http.MethodGet, s.path("runners/downloads"), nil, nil, &offers); err != nil {
 		return Download{}, err
 	}
-	architecture := cmp.Or(map[string]string{"amd64": "x64"}[runtime.GOARCH], runtime.GOARCH)
+	architecture := cmp.Or(map[string]string{"amd64": "x64"}[arch], arch)
 	for _, o := range offers {
 		if o.OS != "linux" || o.Architecture != architecture {
 			continue

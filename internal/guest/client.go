@@ -28,7 +28,7 @@ func Connect(ctx context.Context, conn io.ReadWriteCloser) (_ *Client, err error
 	if err := greet(conn); err != nil {
 		return nil, err
 	}
-	session, err := yamux.Client(&passive{ReadWriteCloser: conn}, muxConfig())
+	session, err := yamux.Client(Passive(conn), muxConfig())
 	if err != nil {
 		return nil, err
 	}

@@ -115,6 +115,9 @@ type passive struct {
 	payload uint32 // what is left of its data
 }
 
+// Passive guards the end of a yamux session that opens every stream, against a peer that is not trusted.
+func Passive(conn io.ReadWriteCloser) io.ReadWriteCloser { return &passive{ReadWriteCloser: conn} }
+
 func (p *passive) Read(b []byte) (int, error) {
 	if len(p.unread) == 0 && p.payload > 0 {
 		n, err := p.ReadWriteCloser.Read(b[:min(len(b), int(p.payload))])

@@ -26,9 +26,9 @@ func (m *Machine) ObserveUpTo(limit int, masker mask.Masker, sink event.Sink) {
 	}
 }
 
-// ObserveNames is Observe for a VM that has secrets which the host does not know, and so cannot mask. It keeps no program's arguments.
-func (m *Machine) ObserveNames(masker mask.Masker, sink event.Sink) {
-	m.Observe(masker, withoutArguments(sink))
+// ObserveNames is ObserveUpTo for a VM that has secrets which the host does not know, and so cannot mask. It keeps no program's arguments.
+func (m *Machine) ObserveNames(limit int, masker mask.Masker, sink event.Sink) {
+	m.ObserveUpTo(limit, masker, withoutArguments(sink))
 }
 
 func withoutArguments(sink event.Sink) event.Sink {

@@ -18,8 +18,13 @@ const native = ` origin NOT LIKE 'actions %' `
 // ErrActions refuses to plan or run a job that is GitHub's.
 var ErrActions = errors.New("this job is one of GitHub Actions, which only GitHub can run again or approve; use its page there")
 
-// AddActionsJob stores and leases a job that a pool's runner has taken. It is never current, and has one attempt.
-func (s *Store) AddActionsJob(ctx context.Context, j Job) (job Job, err error) {
+// AddActionsJob is AddActionsJobOn for the worker in control's own process.
+func (s *Store) AddActionsJob(ctx context.Context, j Job) (Job, error) {
+	return s.AddActionsJobOn(ctx, j, "")
+}
+
+// AddActionsJobOn stores and leases a job that a pool's runner on some worker has taken. It is never current, and has one attempt.
+func (s *Store) AddActionsJobOn(ctx context.Context, j Job, worker string) (job Job, err error) {
 	err = s.inTx(ctx, func(tx *sql.Tx) error {
 		r := j.Plan.Rights
 		job, err = scanJob(tx.QueryRowContext(ctx, `
@@ -31,7 +36,8 @@ func (s *Store) AddActionsJob(ctx context.Context, j Job) (job Job, err error) {
 		if err != nil {
 			return err
 		}
-		return s.openAttempt(ctx, tx, job.ID)
+		_, err = tx.ExecContext(ctx, `INSERT INTO attempts (job_id, number, worker, node) VALUES (?, 1, ?, ?)`, job.ID, worker, s.node)
+		return err
 	})
 	return job, err
 }

@@ -65,7 +65,8 @@ type Set struct {
 
 type member struct {
 	Host
-	worker store.Worker
+	// worker returns it as it is now, since its labels can change.
+	worker func() store.Worker
 	life   context.Context //nolint:containedctx // its preparations outlast whoever asked for them
 	asking sync.WaitGroup
 
@@ -82,7 +83,7 @@ func NewSet(secrets func(names []string) (credential.Set, error)) *Set {
 }
 
 // Add offers a worker's host to the pools, until remove is called. The places that it has given outlast that.
-func (s *Set) Add(worker store.Worker, h Host) (remove func()) {
+func (s *Set) Add(worker func() store.Worker, h Host) (remove func()) {
 	life, cancel := context.WithCancel(context.Background())
 	m := &member{Host: h, worker: worker, life: life, pools: map[string]*readiness{}}
 	s.mu.Lock()
@@ -120,8 +121,8 @@ func (s *Set) all() []*member {
 
 // about says which worker a sentence is about, unless that is the one in this process.
 func (m *member) about(sentence string) string {
-	if m.worker.Name == "" {
-		return sentence
+	if name := m.worker().Name; name != "" {
+		return "on the worker " + name + ": " + sentence
 	}
-	return "on the worker " + m.worker.Name + ": " + sentence
+	return sentence
 }

@@ -38,11 +38,11 @@ func (m Machines) Prepare(ctx context.Context, scope github.Scope, t runner.Term
 func (m Machines) Outdated(version string) { m.Programs.Outdated(version) }
 
 // Boot refuses terms that were judged without something that is private on this host.
-func (m Machines) Boot(ctx context.Context, t runner.Terms, _ credential.Set, sink event.Sink) (actions.Machine, error) {
+func (m Machines) Boot(ctx context.Context, t runner.Terms, secrets credential.Set, sink event.Sink) (actions.Machine, error) {
 	if err := terms.Unaccounted(terms.Private(m.Host.Config.Egress, t), t); err != nil {
 		return nil, err
 	}
-	vm, err := runner.Boot(ctx, m.Host, t, sink)
+	vm, err := runner.Boot(ctx, m.Host, t, secrets, sink)
 	if err != nil {
 		return nil, err
 	}

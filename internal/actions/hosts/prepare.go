@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/mod/semver"
@@ -16,6 +15,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/actions/runner"
 	"github.com/firebreak-ci/firebreak/internal/actions/terms"
 	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/jobfile"
 	"github.com/firebreak-ci/firebreak/internal/preset"
 )
 
@@ -34,8 +34,8 @@ type readiness struct {
 }
 
 func (m *member) suits(pool config.Pool) bool {
-	return (pool.Arch == "" || pool.Arch == m.worker.Arch) &&
-		!slices.ContainsFunc(pool.WorkerLabels, func(label string) bool { return !slices.Contains(m.worker.Labels, label) })
+	w := m.worker()
+	return pool.Workers.Admits(jobfile.Arch(w.Arch), w.Labels)
 }
 
 // Prepare returns all that is private on any of the pool's hosts, and the oldest program among them.
@@ -48,9 +48,10 @@ func (s *Set) Prepare(ctx context.Context, pool actions.Target, t runner.Terms) 
 		var failure error
 		for _, m := range s.members {
 			if !m.suits(pool.Pool) {
+				delete(m.pools, pool.Name)
 				continue
 			}
-			if !asked[m] {
+			if !asked[m] || m.pools[pool.Name] == nil {
 				asked[m] = true
 				s.ask(m, pool, t)
 			}
@@ -88,17 +89,10 @@ func (s *Set) Prepare(ctx context.Context, pool actions.Target, t runner.Terms) 
 }
 
 func noWorker(pool config.Pool) error {
-	var needs []string
-	if pool.Arch != "" {
-		needs = append(needs, "the architecture "+pool.Arch)
-	}
-	if len(pool.WorkerLabels) > 0 {
-		needs = append(needs, "the labels "+strings.Join(pool.WorkerLabels, ", "))
-	}
-	if len(needs) == 0 {
+	if pool.Workers.Key() == "" {
 		return errors.New("no worker is connected; start one, and list every control node in its worker.control")
 	}
-	return fmt.Errorf("no worker is connected that has %s; start one, or change the pool's arch or worker_labels", strings.Join(needs, " and "))
+	return fmt.Errorf("it needs %s, and none is connected; start one, or change the pool's arch or worker_labels", pool.Workers.Worker())
 }
 
 // ask needs the lock.

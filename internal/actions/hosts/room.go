@@ -101,10 +101,16 @@ type place struct {
 	released sync.Once
 }
 
-func (p *place) Worker() string      { return p.host.worker.Name }
+func (p *place) Worker() string      { return p.host.worker().Name }
 func (p *place) Terms() runner.Terms { return p.terms }
 func (p *place) Wanted() bool        { return p.host.Status().Wanted }
-func (p *place) Leaving() bool       { return p.host.Status().Draining }
+
+// Leaving is also true of a host that has lost the pool's labels.
+func (p *place) Leaving() bool {
+	p.set.mu.Lock()
+	defer p.set.mu.Unlock()
+	return p.host.pools[p.terms.Pool] == nil || p.host.Status().Draining
+}
 
 func (p *place) Boot(ctx context.Context, sink event.Sink) (actions.Machine, error) {
 	secrets, err := p.set.secrets(p.terms.Credentials)

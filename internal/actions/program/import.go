@@ -107,6 +107,9 @@ func parseVersion(typed string) (string, error) {
 	return version, nil
 }
 
+// IsVersion reports whether s is a version as Program has it.
+func IsVersion(s string) bool { return versionShape.MatchString(s) }
+
 // isNewer takes "" for older than any version.
 func isNewer(version, than string) bool { return semver.Compare("v"+version, "v"+than) > 0 }
 

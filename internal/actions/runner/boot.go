@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/credential"
 	"github.com/firebreak-ci/firebreak/internal/egress"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/guest"
@@ -33,21 +35,24 @@ var (
 	hookScript string
 )
 
-// Boot returns a VM that has the program, and neither a network nor a configuration. It outlives ctx.
+// Boot returns a VM that has the program, and neither a network nor a configuration. It outlives ctx. secrets are those that the terms name.
 // After an error nothing is left, unless that is a machine.ErrNotRemoved.
-func Boot(ctx context.Context, host *machine.Host, terms Terms, sink event.Sink) (*VM, error) {
+func Boot(ctx context.Context, host *machine.Host, terms Terms, secrets credential.Set, sink event.Sink) (*VM, error) {
 	began, r := time.Now(), terms.Rights
-	access, err := host.OperatorAccess(ctx, r, terms.Credentials)
+	access, err := host.OperatorAccess(ctx, r, nil)
 	if err != nil {
 		return nil, err
 	}
 	if !slices.Equal(access.Registries, terms.Registries) {
 		return nil, fmt.Errorf("the image %s has just come to name other registries; the next runner gets those", r.Image)
 	}
-	access.Hold = egress.Hold{Service: terms.Service}
+	access.Credentials, access.Hold = secrets, egress.Hold{Service: terms.Service}
 	if err := access.Hold.Check(access.Credentials); err != nil {
 		return nil, err
 	}
+	limits := host.Config.Limits.Record()
+	limits = limits.Under(cmp.Or(terms.Limits, limits))
+	terms.Limits, access.MaxEvents = limits, limits.NetworkEvents
 	m, err := host.Take(ctx, machine.Shape{Image: r.Image, CPUs: r.CPUs, Memory: r.Memory, Disk: r.Disk, Program: terms.Program.Drive})
 	if err != nil {
 		return nil, err
@@ -56,7 +61,7 @@ func Boot(ctx context.Context, host *machine.Host, terms Terms, sink event.Sink)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("prepare the image %s for the runner: %w", r.Image, err), m.Destroy())
 	}
-	v := newVM(context.WithoutCancel(ctx), terms, access, host.Config.Limits.Console, sink)
+	v := newVM(context.WithoutCancel(ctx), terms, access, limits.Console, sink)
 	v.machine, v.user = m, user
 	v.emit(event.Event{Machine: &m.Info})
 	v.endPhase(event.PhaseBoot, began)

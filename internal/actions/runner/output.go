@@ -2,6 +2,7 @@ package runner
 
 import (
 	"bytes"
+	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -50,6 +51,11 @@ func (h *head) masked(masker mask.Masker) string {
 }
 
 var hintForm = regexp.MustCompile(`^([A-Za-z0-9][\w-]{0,99}/[\w.-]{1,100}) ([1-9]\d{0,17}) ([1-9]\d{0,5})$`)
+
+// Checked returns the empty Hint for one that has not the form of a guest's.
+func (h Hint) Checked() Hint {
+	return parseHint(fmt.Sprint(h.Repository, " ", h.RunID, " ", h.RunAttempt))
+}
 
 // parseHint gives the empty Hint for anything but "owner/name run attempt".
 func parseHint(s string) (h Hint) {

@@ -26,6 +26,8 @@ type Terms struct {
 	// Observing says that Rights allow every public host, for now.
 	Observing bool
 	Program   program.Program
+	// Limits, if set, are control's on a record. They hold beside the host's own.
+	Limits jobfile.RecordLimits
 }
 
 // Signal is something that a VM has said, or its end. Exactly one field is set, and each comes at most once.

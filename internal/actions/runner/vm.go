@@ -84,7 +84,7 @@ func (v *VM) attach(jit github.JIT) (*session, error) {
 	if err := v.access.Hold.Check(v.access.Credentials); err != nil {
 		return s, err
 	}
-	v.machine.ObserveNames(s.masker, v.sink)
+	v.machine.ObserveNames(v.terms.Limits.Processes, s.masker, v.sink)
 	if err := v.machine.Attach(v.life, v.access, s.network); err != nil {
 		return s, err
 	}

@@ -66,6 +66,7 @@ func (p *Policy) Terms(ctx context.Context, pool actions.Target) (t runner.Terms
 		return t, err
 	}
 	c := p.config()
+	t.Limits = c.Limits.Record()
 	secrets, err := c.Credentials.Load(pool.Credentials)
 	if err == nil {
 		err = egress.Hold{Service: t.Service}.Check(secrets)

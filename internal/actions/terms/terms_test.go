@@ -139,6 +139,24 @@ func TestA24PrivatePoolRefusesToStartWherePublicRepositoriesReachIt(t *testing.T
 	}
 }
 
+func TestA24AWorkersOwnSettingsCanMakeAPoolPrivate(t *testing.T) {
+	observing := "observe_until: " + time.Now().Add(time.Hour).Format(time.RFC3339)
+	for _, c := range []struct{ pool, worker, want string }{
+		{"egress: {allow: [api.example.test]}", "egress: {resolve: {api.example.test: 10.0.0.3}}", "the pinned host api.example.test"},
+		{"egress: {allow: [preset: pip]}", "registries: {pip: 'https://pip.lan.example.test'}\negress: {private: {'*.lan.example.test': 10.2.0.0/16}}", "the private host pip.lan"},
+		{observing, "egress: {proxy: 'proxy.example.test:3128'}", "egress.proxy"},
+	} {
+		r := newRig(t, c.pool, "")
+		r.hosts = stored{must.Get(config.Parse("worker.yml", "/", []byte(c.worker)))}
+		job := actions.Job{Run: github.WorkflowRun{Public: true}}
+		job.Repository.FullName = "acme/app"
+		must.Fail(t, r.Admit(r.pool, must.Get(r.terms()), job), "the repository is public")
+		r.pool.Group.AllowsPublic = true
+		_, err := r.terms()
+		must.Fail(t, err, c.want)
+	}
+}
+
 func TestA24OnlyTheGroupsOwnRepositoriesCount(t *testing.T) {
 	r := newRig(t, "credentials: [deploy]", "")
 	r.pool.Group = github.Group{Name: "Deploys", AllowsPublic: true, Selected: true, Repositories: []github.Listed{{FullName: "acme/app", Private: true}}}
