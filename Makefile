@@ -12,11 +12,12 @@ NFPM_VERSION := v2.48.0
 NFPM := .cache/nfpm-$(NFPM_VERSION)/nfpm
 OPENAPI_VERSION := 24.0.0
 OPENAPI := .cache/openapi-$(OPENAPI_VERSION)/api.github.com.json
+S3 := .cache/seaweedfs
 # A count, because Go can report the end of a time limit as a failure.
 FUZZ_TIME ?= 100000x
 
 .NOTPARALLEL:
-.PHONY: build install package test-package demo test test-full test-tuned lint unit bench bench-audit bench-deliveries bench-list bench-programs fuzz screenshot test-programs test-packages clean
+.PHONY: build install package test-package demo test test-full test-tuned lint unit bench bench-audit bench-deliveries bench-list bench-programs fuzz screenshot test-programs test-packages s3-server clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -66,9 +67,9 @@ lint: $(LINT)
 	$(PLAIN) go vet ./...
 	$(PLAIN) $(LINT) run
 
-unit: $(OPENAPI)
+unit: $(OPENAPI) s3-server
 	@$(ROOT) true # asks for a password once, before the packages run side by side
-	FIREBREAK_OPENAPI=$(abspath $(OPENAPI)) RAPID_SEED=1 go test $(UNIT_FLAGS) -race -vet=off -count=1 -timeout=30m -exec $(ROOT) ./...
+	PATH="$$PATH:$(abspath $(S3))" FIREBREAK_OPENAPI=$(abspath $(OPENAPI)) RAPID_SEED=1 go test $(UNIT_FLAGS) -race -vet=off -count=1 -timeout=30m -exec $(ROOT) ./...
 
 # scripts/bench.sh lists its variables, such as GROUP and ROWS.
 bench: bench-programs
@@ -101,7 +102,7 @@ fuzz:
 test-packages:
 	scripts/install-packages.sh test
 
-test-programs: $(OPENAPI)
+test-programs: $(OPENAPI) s3-server
 	$(BUILD) -o .cache/test/ ./cmd/... ./scripts/labhost
 	CGO_ENABLED=0 go test -trimpath -vet=off -c -o .cache/test/e2e.test ./internal/e2e
 	musl-gcc -static -Os -o .cache/test/musl-lookup internal/e2e/testdata/musl-lookup.c
@@ -109,6 +110,9 @@ test-programs: $(OPENAPI)
 	install /lib/ld-musl-*.so.1 .cache/test/musl-loader
 	install /usr/lib/*-linux-musl/bin/mksh .cache/test/musl-sh
 	cp $(OPENAPI) .cache/test/openapi.json
+
+s3-server:
+	scripts/s3-server.sh $(S3)
 
 $(LINT):
 	$(PLAIN) GOBIN=$(abspath $(@D)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)

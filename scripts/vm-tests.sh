@@ -5,6 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 programs=$PWD/.cache/test
 . scripts/firecracker.sh
+PATH=$PATH:$PWD/.cache/seaweedfs
 clients=$PWD/.cache/clients
 runner=$PWD/.cache/runner/actions-runner.tar.gz
 lab_files=()

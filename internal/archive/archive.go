@@ -74,8 +74,8 @@ func Open(c *config.Config, l Ledger) (_ *Archive, err error) {
 		return nil, err
 	}
 	a.ledger, a.grace, a.followers = l, time.Minute, map[id]*follower{}
-	a.copies = newCopies(c.StateDir, copiedRecords*int64(c.Limits.RecordSize()))
-	return a, nil
+	a.copies, err = newCopies(c.StateDir, copiedRecords*int64(c.Limits.RecordSize()))
+	return a, err
 }
 
 // Close stops following every record.
@@ -91,7 +91,6 @@ func (a *Archive) Close() {
 		f.stop()
 	}
 	a.store.Close()
-	a.copies.close()
 }
 
 // Shared reports whether records are kept in a bucket.

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -34,48 +33,19 @@ type copies struct {
 	top   string
 	limit int64
 	// root is the folder below top that is in use.
-	root func() (string, error)
-	// private is root, if that is this process's alone.
-	private atomic.Pointer[string]
+	root string
 	// fresh counts the bytes that this process has added since it last trimmed.
 	fresh atomic.Int64
 }
 
-func newCopies(stateDir string, limit int64) *copies {
-	c := &copies{top: filepath.Join(stateDir, "copies"), limit: limit}
-	var mu sync.Mutex
-	var root string
-	c.root = func() (_ string, err error) {
-		mu.Lock()
-		defer mu.Unlock()
-		if root == "" {
-			root, err = c.chooseRoot(stateDir)
-		}
-		return root, err
-	}
-	return c
-}
-
-func (c *copies) chooseRoot(stateDir string) (string, error) {
-	// What root made in another user's folder, that user could neither use nor remove.
-	var state unix.Stat_t
-	if unix.Stat(stateDir, &state) == nil && int(state.Uid) != os.Geteuid() {
-		root, err := os.MkdirTemp("", "firebreak-copies-")
-		c.private.Store(&root)
-		return root, err
-	}
+func newCopies(stateDir string, limit int64) (*copies, error) {
 	// Copies are never synced, so none may outlive the kernel that held them.
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	return filepath.Join(c.top, strings.TrimSpace(string(boot))), nil
-}
-
-func (c *copies) close() {
-	if root := c.private.Load(); root != nil {
-		_ = os.RemoveAll(*root)
-	}
+	top := filepath.Join(stateDir, "copies")
+	return &copies{top: top, root: filepath.Join(top, strings.TrimSpace(string(boot))), limit: limit}, nil
 }
 
 // name keeps the copy of a record without a seal apart from that of the sealed one, which may have less.
@@ -95,19 +65,12 @@ func parseName(name string) (r id, seal record.Digest, ok bool) {
 	return id{strings.TrimSuffix(name, number), attempt}, seal, err == nil
 }
 
-// path is for after use, which has reported any error.
-func (c *copies) path(name string) joblog.Dir {
-	root, _ := c.root()
-	return joblog.Dir(filepath.Join(root, name))
-}
+func (c *copies) path(name string) joblog.Dir { return joblog.Dir(filepath.Join(c.root, name)) }
 
 func (c *copies) added(size int64) { c.fresh.Add(size) }
 
 // use lets fill work on a copy, which then stays for at least the grace.
 func (c *copies) use(name string, grace time.Duration, fill func(joblog.Dir) error) (joblog.Dir, error) {
-	if _, err := c.root(); err != nil {
-		return "", err
-	}
 	dir := c.path(name)
 	lock, err := c.hold(string(dir))
 	if err != nil {
@@ -185,18 +148,14 @@ type copyInfo struct {
 
 // list returns the copies, the least recently used first.
 func (c *copies) list() (all []copyInfo, _ error) {
-	root, err := c.root()
-	if err != nil {
-		return nil, err
-	}
-	folders, err := readDir(root)
+	folders, err := readDir(c.root)
 	for _, folder := range folders {
 		info, err := folder.Info()
 		if err != nil {
 			continue // it has just gone
 		}
 		one := copyInfo{name: folder.Name(), used: info.ModTime()}
-		files, _ := os.ReadDir(filepath.Join(root, one.name))
+		files, _ := os.ReadDir(string(c.path(one.name)))
 		for _, file := range files {
 			if info, err := file.Info(); err == nil {
 				one.size += info.Size()
@@ -239,13 +198,9 @@ func (c *copies) trim(grace time.Duration) error {
 
 // dropEarlier removes the copies from before this host last started.
 func (c *copies) dropEarlier() error {
-	root, err := c.root()
-	if err != nil || c.private.Load() != nil {
-		return err
-	}
 	roots, err := readDir(c.top)
 	for _, other := range roots {
-		if other.Name() != filepath.Base(root) {
+		if other.Name() != filepath.Base(c.root) {
 			err = cmp.Or(err, os.RemoveAll(filepath.Join(c.top, other.Name())))
 		}
 	}

@@ -3,6 +3,7 @@ package audit
 import (
 	"context"
 	"errors"
+	"os"
 	"path/filepath"
 	"sync"
 
@@ -39,6 +40,10 @@ func indexPath(stateDir string) string { return filepath.Join(stateDir, "audit",
 // Open opens the index of c's state folder. One that is missing, of another format, or damaged, starts empty.
 func Open(ctx context.Context, c *config.Config, l *ledger.Ledger) (*Index, error) {
 	x := &Index{config: c, ledger: l, catching: make(chan struct{}, 1)}
+	// A fleet's ledger is not in this folder, and so has not made it.
+	if err := os.MkdirAll(filepath.Dir(indexPath(c.StateDir)), 0o700); err != nil {
+		return nil, err
+	}
 	if err := x.connect(ctx, false); err != nil {
 		return nil, err
 	}

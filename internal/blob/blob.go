@@ -31,6 +31,9 @@ type Store interface {
 	Close()
 	// String says which store this is.
 	String() string
+
+	// ready says whether the bucket or the folder is there. Some servers would make a mistyped bucket at the first Put.
+	ready(ctx context.Context) error
 }
 
 // Open asks nothing of the store yet.
@@ -57,10 +60,15 @@ func Keys(ctx context.Context, s Store, folder string) (keys []string, _ error) 
 	return keys, nil
 }
 
+const probes = "probes"
+
 // Check tries all that a store must allow, and leaves nothing in it.
 func Check(ctx context.Context, s Store) error {
-	folder := "probes/" + rand.Text()
+	folder := probes + "/" + rand.Text()
 	key := folder + "/probe"
+	if err := s.ready(ctx); err != nil {
+		return err
+	}
 	if err := s.Put(ctx, key, Bytes([]byte(key))); err != nil {
 		return err
 	}

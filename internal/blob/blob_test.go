@@ -179,14 +179,13 @@ func TestS3(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			b := bucket.New(t)
-			b.Storage.Prefix = "ci/one/"
 			test(t, tested{open(t, b.Storage), t, b.Cut})
 		})
 	}
 	t.Run("prefixes keep fleets apart", func(t *testing.T) {
 		c := bucket.New(t).Storage
 		all := tested{Store: open(t, c), t: t}
-		c.Prefix = "ci/"
+		c.Prefix += "ci/"
 		tested{Store: open(t, c), t: t}.put("a/b", "")
 		must.Equal(t, "the keys", all.list("ci")+"|"+all.list("a"), "ci/a/b|")
 	})
@@ -219,6 +218,7 @@ func testMistakes(t *testing.T) {
 	must.Fail(t, blob.Check(t.Context(), missing), "make the bucket")
 	_, err = missing.Get(t.Context(), "a/b")
 	must.Fail(t, err, "make the bucket")
+	must.Equal(t, "it has been made", must.Get(b.Client.BucketExists(t.Context(), c.Bucket)), false)
 
 	b.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) { http.NotFound(w, r) })
 	_, err = open(t, b.Storage).Get(t.Context(), "a/b")

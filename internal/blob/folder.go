@@ -51,6 +51,8 @@ func (f *folder) present() error {
 	return f.gone(err)
 }
 
+func (f *folder) ready(context.Context) error { return f.begin() }
+
 func (f *folder) begin() error {
 	if f.begun.Load() {
 		return nil

@@ -59,6 +59,11 @@ func (s *s3) String() string {
 
 func (s *s3) Close() { s.close() }
 
+func (s *s3) ready(ctx context.Context) error {
+	_, err := Keys(ctx, s, probes)
+	return err
+}
+
 // explain adds the fix for what an operator can get wrong.
 func explain(verb, key string, err error) error {
 	if err == nil {

@@ -72,7 +72,11 @@ func (s keepingStatus) print() error {
 		return localTime(t)
 	}
 	r, table := s.Retention, newTable()
-	fmt.Printf("The ledger has %d entries. The disk has %s free, counting what VMs and caches would give back, and retention aims for %s.\nAs of its last pass, which the daemon makes each minute, it keeps:\n\n", s.Entries, units.Size(r.Free), units.Size(r.KeepFree))
+	space := fmt.Sprintf("The disk has %s free, counting what VMs and caches would give back, and retention aims for %s.", units.Size(r.Free), units.Size(r.KeepFree))
+	if r.KeepFree == 0 {
+		space = "The records are in the fleet's storage, where retention goes by age and budget alone."
+	}
+	fmt.Printf("The ledger has %d entries. %s\nAs of its last pass, which the daemon makes each minute, it keeps:\n\n", s.Entries, space)
 	fmt.Fprintln(table, "PART\tSTAYS\tRECORDS\tHELD\tSIZE\tOLDEST")
 	for _, p := range r.Parts {
 		fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%s\t%s\n", p.Part, p.Stays, p.Records, p.Held, units.Size(p.Bytes), when(p.Oldest))

@@ -45,7 +45,7 @@ func (k *Keeper) Hold(ctx context.Context, h store.RecordHold) (store.RecordHold
 	if err := errors.Join(checkReason(h.Reason), k.resolve(ctx, &h)); err != nil {
 		return h, err
 	}
-	err := k.exclusively(ctx, func() (err error) {
+	err := k.exclusively(ctx, func(ctx context.Context) (err error) {
 		if h, err = k.db.AddRecordHold(ctx, h); err != nil {
 			return err
 		}
@@ -79,7 +79,7 @@ func (k *Keeper) Release(ctx context.Context, id int64, actor, reason string) (h
 	if err := checkReason(reason); err != nil {
 		return h, err
 	}
-	err = k.exclusively(ctx, func() error {
+	err = k.exclusively(ctx, func(ctx context.Context) error {
 		holds, err := k.db.RecordHolds(ctx)
 		if err != nil {
 			return err

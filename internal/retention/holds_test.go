@@ -1,6 +1,7 @@
 package retention
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -61,10 +62,10 @@ func TestAHoldDuringAPassIsHonoured(t *testing.T) {
 func TestAHoldWaitsForTheRemovalThatHasBegun(t *testing.T) {
 	r := newRig(t, "")
 	placed := make(chan int64, 1)
-	must.Do(t, r.exclusively(t.Context(), func() error {
+	must.Do(t, r.exclusively(t.Context(), func(context.Context) error {
 		go func() { placed <- r.hold(store.HoldAll, "") }()
 		must.Eventually(t, "the hold to take the turnstile", func() bool {
-			turnstile, err := filelock.Try(r.file("turnstile.lock"))
+			turnstile, err := filelock.Try(ownFile(r.config.StateDir, "turnstile.lock"))
 			_ = turnstile.Close()
 			return err != nil || len(placed) > 0
 		})

@@ -46,7 +46,7 @@ func (p *pass) finishEarlier(ctx context.Context) error {
 	if p.DryRun {
 		return nil
 	}
-	return p.exclusively(ctx, func() error {
+	return p.exclusively(ctx, func(ctx context.Context) error {
 		doomed, err := p.db.DoomedParts(ctx)
 		if err != nil {
 			return err
@@ -100,7 +100,7 @@ func (p *pass) clear(ctx context.Context, shelf store.Shelf, reason string, enou
 				break
 			}
 			var taken *Taken
-			err := p.exclusively(ctx, func() (err error) {
+			err := p.exclusively(ctx, func(ctx context.Context) (err error) {
 				taken, err = p.take(ctx, last.PartKey, reason)
 				return err
 			})

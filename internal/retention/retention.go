@@ -15,7 +15,6 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
-	"github.com/firebreak-ci/firebreak/internal/filelock"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/units"
@@ -104,13 +103,15 @@ type Result struct {
 // Pass removes what is due. It waits for any other process's pass.
 func (k *Keeper) Pass(ctx context.Context, o Options) (Result, error) {
 	p := &pass{Keeper: k, Options: o, result: Result{Warnings: []string{}}, pretended: map[store.PartKey]bool{}}
-	lock, err := filelock.Wait(ctx, k.file("pass.lock"), func() {})
+	ctx, unlock, err := k.lock(ctx, passLock)
 	if err != nil {
 		return p.result, err
 	}
-	defer lock.Close()
-	SpendReserve(k.config.StateDir)
-	defer keepReserve(k.config.StateDir)
+	defer unlock()
+	if !k.config.Fleet() { // whose removals are not written down on this disk
+		SpendReserve(k.config.StateDir)
+		defer keepReserve(k.config.StateDir)
+	}
 	state, err := k.db.RetentionState(ctx)
 	if err != nil {
 		return p.result, err
@@ -133,24 +134,7 @@ func (k *Keeper) Pass(ctx context.Context, o Options) (Result, error) {
 	return p.result, err
 }
 
-func (k *Keeper) file(name string) string { return ownFile(k.config.StateDir, name) }
-
 // ownFile is beside the ledger, whose folder is there once that is open.
 func ownFile(stateDir, name string) string {
 	return filepath.Join(stateDir, "audit", "retention-"+name)
-}
-
-// exclusively keeps a change of holds and a removal apart. Whoever waits has the turnstile, so a long pass cannot starve them.
-func (k *Keeper) exclusively(ctx context.Context, fn func() error) error {
-	turnstile, err := filelock.Wait(ctx, k.file("turnstile.lock"), func() {})
-	if err != nil {
-		return err
-	}
-	lock, err := filelock.Wait(ctx, k.file("holds.lock"), func() {})
-	_ = turnstile.Close()
-	if err != nil {
-		return err
-	}
-	defer lock.Close()
-	return fn()
 }

@@ -13,7 +13,8 @@ type Status struct {
 	Parts []PartStatus       `json:"parts"`
 	Holds []store.RecordHold `json:"holds"`
 	// Free counts what running VMs and stored caches have, as they will give it back.
-	Free     int64    `json:"free"`
+	Free int64 `json:"free"`
+	// KeepFree is 0 in a fleet, whose records are not on the disk.
 	KeepFree int64    `json:"keep_free"`
 	Warnings []string `json:"warnings"`
 }
@@ -32,6 +33,9 @@ func (k *Keeper) Status(ctx context.Context) (Status, error) {
 	free, freeErr := k.free(k.config.StateDir)
 	s := Status{
 		Holds: append([]store.RecordHold{}, holds...), Free: int64(free), KeepFree: int64(k.config.KeepFree()), Warnings: append([]string{}, state.Warnings...),
+	}
+	if k.ledger.Archive().Shared() {
+		s.KeepFree = 0
 	}
 	for _, part := range slices.Backward(partOrder) {
 		p := PartStatus{store.PartTotal{Part: string(part)}, k.ageOf(part).String()}

@@ -2,13 +2,11 @@
 package bucket
 
 import (
-	"cmp"
 	"crypto/rand"
 	"fmt"
 	"net"
 	"net/netip"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/minio/minio-go/v7"
@@ -17,7 +15,8 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 )
 
-// Bucket is new and empty, and takes only its key.
+// Bucket is a new and empty prefix of the server's one bucket, which takes only its key.
+// A second bucket would need a volume, and SeaweedFS makes none but the first in its first 15 seconds.
 type Bucket struct {
 	Storage config.Storage
 	// Client goes straight to the server, even while the bucket is cut off.
@@ -37,16 +36,14 @@ func At(t testing.TB, address netip.Addr) *Bucket {
 	s := serverFor(t)
 	front, err := (&net.ListenConfig{}).Listen(t.Context(), "tcp", netip.AddrPortFrom(address, 0).String())
 	must.Do(t, err)
-	b := &Bucket{Client: s.client, relay: startRelay(t, front, s.address), Storage: config.Storage{
-		Endpoint: "http://" + front.Addr().String(), Bucket: "test-" + strings.ToLower(rand.Text()), Region: region,
+	return &Bucket{Client: s.client, relay: startRelay(t, front, s.address), Storage: config.Storage{
+		Endpoint: "http://" + front.Addr().String(), Bucket: name, Prefix: rand.Text() + "/", Region: region,
 		CredentialsFile: must.Write(t, filepath.Join(t.TempDir(), "storage-key"), s.keyID+":"+s.secret+"\n"),
 	}}
-	must.Do(t, s.client.MakeBucket(t.Context(), b.Storage.Bucket, minio.MakeBucketOptions{}))
-	return b
 }
 
 // YAML returns the key "storage" of a configuration, as one line.
 func (b *Bucket) YAML() string {
 	s := b.Storage
-	return fmt.Sprintf("storage: {endpoint: %q, bucket: %s, prefix: %q, credentials_file: %q}\n", s.Endpoint, s.Bucket, cmp.Or(s.Prefix, "/"), s.CredentialsFile)
+	return fmt.Sprintf("storage: {endpoint: %q, bucket: %s, prefix: %q, credentials_file: %q}\n", s.Endpoint, s.Bucket, s.Prefix, s.CredentialsFile)
 }

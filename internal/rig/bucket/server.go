@@ -23,9 +23,13 @@ import (
 )
 
 const (
+	name      = "tests"
 	region    = "us-east-1"
 	startTime = 2 * time.Minute
 )
+
+// parts each have a port for HTTP and one for gRPC.
+var parts = []string{"master", "volume", "filer", "s3"}
 
 // server is one SeaweedFS, on loopback.
 type server struct {
@@ -80,7 +84,7 @@ func freePorts(n int) (ports []string, _ error) {
 }
 
 func start(program string) (_ *server, err error) {
-	ports, err := freePorts(8)
+	ports, err := freePorts(2 * len(parts))
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +92,12 @@ func start(program string) (_ *server, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &server{address: "127.0.0.1:" + ports[6], keyID: rand.Text(), secret: rand.Text(), stop: func() { _ = os.RemoveAll(dir) }}
+	s := &server{address: "127.0.0.1:" + ports[6], keyID: rand.Text(), secret: rand.Text(), stop: func() {
+		_ = os.RemoveAll(dir)
+		for i, part := range parts { // no flag moves these
+			_ = os.Remove("/tmp/seaweedfs-" + part + "-grpc-" + ports[2*i+1] + ".sock")
+		}
+	}}
 	defer func() {
 		if err != nil {
 			said, _ := os.ReadFile(filepath.Join(dir, "log"))
@@ -101,9 +110,9 @@ func start(program string) (_ *server, err error) {
 		return nil, err
 	}
 	args := strings.Fields(`server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.peers=none
-		-master.volumeSizeLimitMB=256 -volume.max=1024 -volume.minFreeSpace=0 -volume.preStopSeconds=0
+		-master.volumeSizeLimitMB=4096 -volume.max=1024 -volume.minFreeSpace=0 -volume.preStopSeconds=0
 		-filer.localSocket=filer.sock -s3 -s3.config=s3.json -s3.iam=false -s3.port.iceberg=0 -s3.localSocket=s3.sock`)
-	for i, part := range []string{"master", "volume", "filer", "s3"} {
+	for i, part := range parts {
 		args = append(args, "-"+part+".port="+ports[2*i], "-"+part+".port.grpc="+ports[2*i+1])
 	}
 	exited, err := s.run(program, dir, args)
@@ -128,7 +137,7 @@ func (s *server) run(program, dir string, args []string) (<-chan struct{}, error
 	ctx, kill := context.WithCancel(context.Background())
 	cmd := exec.CommandContext(ctx, program, append([]string{"-logtostderr"}, args...)...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = dir, log, log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	// Each bucket would otherwise begin with seven volumes.
+	// The bucket would otherwise begin with seven volumes.
 	cmd.Env = []string{"HOME=" + dir, "TMPDIR=" + dir, "WEED_MASTER_VOLUME_GROWTH_COPY_1=1"}
 	started, exited := make(chan error), make(chan struct{})
 	go func() {
@@ -156,11 +165,11 @@ func (s *server) await(exited <-chan struct{}) error {
 	for made := false; ; {
 		var err error
 		if !made {
-			err = s.client.MakeBucket(ctx, "ready", minio.MakeBucketOptions{})
+			err = s.client.MakeBucket(ctx, name, minio.MakeBucketOptions{})
 			made = err == nil || minio.ToErrorResponse(err).Code == minio.BucketAlreadyOwnedByYou
 		}
 		if made {
-			if _, err = s.client.PutObject(ctx, "ready", "ready", strings.NewReader("ready"), 5, minio.PutObjectOptions{}); err == nil {
+			if _, err = s.client.PutObject(ctx, name, "ready", strings.NewReader("ready"), 5, minio.PutObjectOptions{}); err == nil {
 				return nil
 			}
 		}

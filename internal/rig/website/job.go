@@ -69,7 +69,7 @@ func (j *Job) Reload() *Job {
 func (j *Job) Path(rest string) string { return "/api/v1/jobs/" + j.ID + rest }
 
 // Dir returns the folder of the present attempt.
-func (j *Job) Dir() joblog.Dir { return joblog.Of(j.site.Config.StateDir, j.ID, j.Attempt) }
+func (j *Job) Dir() joblog.Dir { return j.site.Writer.Archive().Own(j.ID, j.Attempt) }
 
 func (j *Job) opening() event.Job {
 	return event.Job{
@@ -82,10 +82,12 @@ func (j *Job) opening() event.Job {
 func (j *Job) openRecord() {
 	j.writer, j.step, j.phaseStart = must.Get(j.Dir().Create(j.site.Config.Limits.Log)), -1, time.Now()
 	j.Emit(event.Event{Job: new(j.opening())})
+	j.site.Writer.Archive().Follow(j.ID, j.Attempt, func(error) {})
 }
 
 func (j *Job) closeRecord() {
 	if j.writer != nil {
+		j.site.Writer.Archive().Unfollow(j.ID, j.Attempt)
 		must.Do(j.site.t, j.writer.Close())
 		j.writer = nil
 	}
@@ -152,6 +154,7 @@ func (j *Job) EndStep(exitCode int) *Job {
 // Finish gives the attempt its outcome, after which it still has to be sealed. After the runner's first fault the job is queued again.
 func (j *Job) Finish(outcome event.Outcome) *Job {
 	j.Emit(event.Event{Finished: &outcome})
+	must.Do(j.site.t, j.site.Writer.Archive().Flush(j.site.t.Context(), j.ID, j.Attempt))
 	must.Do(j.site.t, j.site.DB.Finish(j.site.t.Context(), store.Lease{Job: j.ID, Attempt: j.Attempt}, outcome))
 	return j.Reload()
 }
@@ -164,7 +167,7 @@ func (j *Job) Seal() *Job {
 		j.Emit(event.Event{Finished: j.Outcome})
 	}
 	j.Emit(event.Event{Teardown: &event.Teardown{Confirmed: true}}).closeRecord()
-	entry := must.Get(j.site.Ledger.Seal(t.Context(), j.opening(), ""))
+	entry := must.Get(j.site.Writer.Seal(t.Context(), j.opening(), ""))
 	must.Do(t, j.site.DB.SetSeal(t.Context(), j.ID, j.Attempt, string(entry.Seal.Digest)))
 	must.Do(t, j.site.Index.CatchUp(t.Context()))
 	return j

@@ -27,7 +27,6 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/internal/rig/fakegithub"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
-	"github.com/firebreak-ci/firebreak/internal/rig/records"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/internal/web"
@@ -58,8 +57,10 @@ type Site struct {
 	Config          *config.Config
 	DB              *store.Store
 	Ledger          *ledger.Ledger
-	Index           *audit.Index
-	Gate            *access.Gate
+	// Writer is the ledger of the node that runs the jobs. It is Ledger, unless a test of a fleet sets another.
+	Writer *ledger.Ledger
+	Index  *audit.Index
+	Gate   *access.Gate
 	// Logged has the daemon's log.
 	Logged *logtest.Hook
 
@@ -101,11 +102,15 @@ func Start(t testing.TB, o Options) *Site {
 	s.Config, err = config.Parse("firebreak.yml", dir, fmt.Appendf(nil, "state_dir: %s\npublic_url: %s\nrepositories: [\"acme/*\"]\n%s%sweb:\n  operators: [%d]\n  auditors: [%d]\n%s\n%s",
 		state, s.URL, s.GitHub.Config(), s.GitHub.SignInConfig(s.URL), Operator.ID, Auditor.ID, o.Web, o.Config))
 	must.Do(t, err)
-	must.Do(t, os.WriteFile(filepath.Join(state, databaseName), emptyDatabase(), 0o600))
-	s.DB = must.Get(store.Create(ctx, config.In(state)))
-	reader := must.Get(store.Open(ctx, config.In(state)))
+	if !s.Config.Fleet() {
+		must.Do(t, os.WriteFile(filepath.Join(state, databaseName), emptyDatabase(), 0o600))
+	}
+	s.DB = must.Get(store.Create(ctx, s.Config.Place()))
+	reader := must.Get(store.Open(ctx, s.Config.Place()))
 	t.Cleanup(func() { _, _ = reader.Close(), s.DB.Close() })
-	s.Ledger = records.Open(t, state)
+	s.Ledger = must.Get(ledger.Open(ctx, s.Config))
+	s.Writer = s.Ledger
+	t.Cleanup(func() { _ = s.Ledger.Close() })
 	s.Index = must.Get(audit.Open(ctx, s.Config, s.Ledger))
 	t.Cleanup(func() { _ = s.Index.Close() })
 	var log *logrus.Logger
