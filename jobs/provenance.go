@@ -36,6 +36,9 @@ func (s *Service) provenance(ctx context.Context, job store.Job, attempt int) (e
 		Actions: job.Plan.Actions,
 	}
 	var err error
+	if p.Worker, p.Node, err = s.placeOf(ctx, store.Lease{Job: job.ID, Attempt: attempt}); err != nil {
+		return p, fmt.Errorf("look up the attempt's worker: %w", err)
+	}
 	if id, ok := strings.CutPrefix(job.Origin, fromCommand); ok {
 		p.Command = id
 	} else if id, ok := strings.CutPrefix(job.Origin, fromDelivery); ok {
@@ -53,4 +56,18 @@ func (s *Service) provenance(ctx context.Context, job store.Job, attempt int) (e
 		}
 	}
 	return p, err
+}
+
+// placeOf returns who ran an attempt. Only a fleet has nodes to tell apart.
+func (s *Service) placeOf(ctx context.Context, l store.Lease) (worker, node string, err error) {
+	var p store.Placed
+	if a, closed := s.attempt(l); closed == nil {
+		p = store.Placed{Worker: a.worker, Node: s.store.Node()}
+	} else if l.Attempt > 0 {
+		p, err = s.store.PlaceOf(ctx, l)
+	}
+	if !s.config.Fleet() {
+		p.Node = ""
+	}
+	return p.Worker, p.Node, err
 }

@@ -84,13 +84,8 @@ func WorkFor(ctx, admitting context.Context, client *link.Client, host *machine.
 	newRemote(client, host.Config, realMachines{host}).workWithPools(ctx, admitting, hosts.Machines{Host: host, Programs: keeper}, programs, log)
 }
 
-func (r *remote) capacity() (link.Capacity, error) {
-	cpus, memory, err := r.machines.Capacity()
-	return link.Capacity{CPUs: cpus, Memory: memory}, err
-}
-
 func (r *remote) claim(ctx context.Context, free room) (assignment, error) {
-	capacity, err := r.capacity()
+	cpus, memory, err := r.machines.Capacity()
 	if err != nil {
 		return assignment{}, err
 	}
@@ -100,7 +95,10 @@ func (r *remote) claim(ctx context.Context, free room) (assignment, error) {
 	if node == nil {
 		return assignment{}, store.ErrNoJob // the client says why
 	}
-	c := link.Claim{ID: rand.Text(), Capacity: capacity, Free: link.Room{Busy: free.busy, Slots: free.slots, CPUs: free.cpus, Memory: free.memory, Disk: free.disk}}
+	c := link.Claim{
+		ID: rand.Text(), Capacity: link.Capacity{CPUs: cpus, Memory: memory},
+		Free: link.Room{Busy: free.busy, Slots: free.slots, CPUs: free.cpus, Memory: free.memory, Disk: free.disk},
+	}
 	patient, cancel = context.WithTimeout(ctx, 2*longestClaim)
 	defer cancel()
 	given, err := link.ClaimRoute.Call(patient, node, c)
@@ -134,7 +132,7 @@ func (r *remote) accept(node *link.Node, given link.Assignment) (assignment, err
 	}
 	a := assignment{lease: store.Lease(given.Lease), spec: given.Spec, commit: given.Commit}
 	a.spec.Cache.Scope, a.spec.Credentials = given.CacheScope, secrets.Names()
-	a.spec.Handed = &jobfile.Handed{Credentials: secrets, Ceiling: given.Ceiling, Limits: given.Limits}
+	a.spec.Handed = &jobfile.Handed{Credentials: secrets, Ceiling: given.Ceiling, GitHub: given.GitHub, Limits: given.Limits}
 	l := &remoteLease{lease: given.Lease, node: node}
 	l.ctx, l.end = context.WithCancelCause(context.Background())
 	l.expiry = time.AfterFunc(r.leaseTime, func() { l.end(fmt.Errorf("%w: control at %s has not renewed it", store.ErrStale, node.URL)) })
@@ -189,8 +187,7 @@ func (r *remote) expected(ctx context.Context) ([]machine.Shape, error) {
 // listen passes on a node's hints. Only the node that plans a commit knows what it expects.
 func (r *remote) listen(ctx context.Context, node *link.Node) {
 	for ctx.Err() == nil {
-		capacity, _ := r.capacity() // claims report that
-		expected, _ := link.ExpectedRoute.Call(ctx, node, capacity)
+		expected, _ := link.ExpectedRoute.Call(ctx, node, link.None{})
 		if len(expected) == 0 {
 			sleep(ctx, retryPause)
 			continue

@@ -43,9 +43,8 @@ type holding struct {
 	packing chan struct{}
 
 	// The desk's lock guards these.
-	stage          stage
-	offer          *link.Assignment
-	heard, renewed time.Time
+	stage stage
+	offer *link.Assignment
 
 	// writing guards the rest, and keeps events, finish and release in order.
 	writing   sync.Mutex
@@ -56,10 +55,9 @@ type holding struct {
 }
 
 func newHolding(a *attempt, worker, claim string, offer link.Assignment) *holding {
-	now := time.Now()
 	h := &holding{
-		attempt: a, holder: worker, claim: claim, latest: now.Add(offer.Spec.Rights.Timeout + overtime), packing: make(chan struct{}, 2),
-		offer: &offer, heard: now, renewed: now, allowance: link.NewAllowance(offer.Limits),
+		attempt: a, holder: worker, claim: claim, latest: a.claimed.Add(offer.Spec.Rights.Timeout + overtime), packing: make(chan struct{}, 2),
+		offer: &offer, allowance: link.NewAllowance(offer.Limits),
 	}
 	h.ctx, h.end = context.WithCancel(context.Background())
 	h.needsSource, h.endSource = context.WithCancel(h.ctx)
@@ -90,13 +88,7 @@ func (d *desk) judge(ctx context.Context, h *holding) (end func()) {
 	revoked := d.server.Revoked(h.holder)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	abandon := func() {
-		d.log.WithField("job", h.job.ID).WithField("worker", h.holder).Warn("job lost its worker")
-		if err := d.closeRecord(ctx, h.attempt, nil); err != nil {
-			d.log.WithField("job", h.job.ID).WithError(err).Error("the job's record is incomplete")
-		}
-	}
-	switch silence := time.Since(h.heard); {
+	switch silence := h.heard.since(h.claimed); {
 	case revoked && h.stage < heldFinished:
 		end = func() {
 			d.takeBack(ctx, h.attempt, event.Fault(event.CauseInterrupted, "the worker "+h.holder+" was revoked"), nil)
@@ -105,12 +97,15 @@ func (d *desk) judge(ctx context.Context, h *holding) (end func()) {
 		end = func() {
 			d.takeBack(ctx, h.attempt, event.Fault(event.CauseInterrupted, "the worker "+h.holder+" did not begin the job"), nil)
 		}
-	case h.stage < heldFinished && d.lost(h) && time.Since(h.renewed) <= d.leaseTime*4/3:
+	case h.stage < heldFinished && d.lost(h) && h.renewed.since(h.claimed) <= d.leaseTime*4/3:
 		// It counts against the worker until the database has let the job go.
 		h.end()
 		return nil
 	case revoked, d.lost(h), h.stage >= heldFinished && silence > d.leaseTime:
-		end = abandon
+		end = func() {
+			d.log.WithField("job", h.job.ID).WithField("worker", h.holder).Warn("job lost its worker")
+			d.abandon(ctx, h.attempt)
+		}
 	default:
 		return nil
 	}

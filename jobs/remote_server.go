@@ -28,8 +28,8 @@ const (
 type desk struct {
 	*Service
 	server *link.Server
-	// leaseTime is store.LeaseTime, and pickupTime how long a job waits for its worker's first word.
-	leaseTime, pickupTime time.Duration
+	// pickupTime is how long a job waits for its worker's first word.
+	pickupTime time.Duration
 
 	mu       sync.Mutex
 	accounts map[string]*account
@@ -53,7 +53,7 @@ func (s *Service) ServeWorkers(server *link.Server) (watch func(ctx context.Cont
 }
 
 func (s *Service) newDesk(server *link.Server) *desk {
-	d := &desk{Service: s, server: server, leaseTime: store.LeaseTime, pickupTime: store.LeaseTime / 2, accounts: map[string]*account{}}
+	d := &desk{Service: s, server: server, pickupTime: store.LeaseTime / 2, accounts: map[string]*account{}}
 	link.ClaimRoute.Serve(server, d.answerClaim)
 	link.RecallRoute.Serve(server, d.answerRecall)
 	link.ExpectedRoute.Serve(server, d.answerExpected)
@@ -142,7 +142,7 @@ func (d *desk) hand(ctx context.Context, account *account, worker, claim string,
 	}
 	given := link.Assignment{
 		Lease: link.Lease(a.lease), Commit: a.commit, Spec: a.spec, CacheScope: a.spec.Cache.Scope,
-		Credentials: link.Pack(secrets), Ceiling: c.Egress.Ceiling, Limits: c.Limits.Record(),
+		Credentials: link.Pack(secrets), Ceiling: c.Egress.Ceiling, GitHub: c.GitHub.URL, Limits: c.Limits.Record(),
 	}
 	h := newHolding(attempt, worker, claim, given)
 	d.mu.Lock()
@@ -170,10 +170,9 @@ func (d *desk) answerRecall(ctx context.Context, who store.Worker, r link.Recall
 	return link.Assignment{}, cmp.Or(account.answer, store.ErrNoJob)
 }
 
-func (d *desk) answerExpected(ctx context.Context, who store.Worker, c link.Capacity) (shapes []link.Shape, err error) {
+func (d *desk) answerExpected(ctx context.Context, who store.Worker, _ link.None) (shapes []link.Shape, err error) {
 	ctx, cancel := context.WithTimeout(ctx, longestHint)
 	defer cancel()
-	who.CPUs, who.Memory = c.CPUs, c.Memory
 	expected, _ := d.expectedFor(ctx, who) // it fails only by waiting in vain
 	for _, s := range expected {
 		shapes = append(shapes, link.Shape{Image: s.Image, CPUs: s.CPUs, Memory: s.Memory, Disk: s.Disk, Cache: s.Cache})
@@ -192,8 +191,8 @@ func (d *desk) holding(who store.Worker, l link.Lease, until stage) (*holding, e
 	if h == nil || d.lost(h) {
 		return nil, store.ErrStale
 	}
-	h.heard, h.offer, h.stage = time.Now(), nil, max(h.stage, heldRunning)
-	if h.stage > until {
+	h.heard.set(time.Now())
+	if h.offer, h.stage = nil, max(h.stage, heldRunning); h.stage > until {
 		return nil, store.ErrStale
 	}
 	return h, nil
@@ -205,7 +204,7 @@ func (d *desk) lost(h *holding) bool {
 		return false
 	}
 	_, closed := d.attempt(h.lease())
-	return closed != nil || h.ctx.Err() != nil || time.Now().After(h.latest) || (h.stage < heldFinished && time.Since(h.renewed) > d.leaseTime)
+	return closed != nil || h.ctx.Err() != nil || time.Now().After(h.latest) || (h.stage < heldFinished && h.renewed.since(h.claimed) > d.leaseTime)
 }
 
 func (d *desk) advance(h *holding, to stage) {
@@ -231,15 +230,7 @@ func (d *desk) answerRenew(ctx context.Context, who store.Worker, l link.Lease) 
 	}
 	ctx, cancel := detached(ctx)
 	defer cancel()
-	asked := time.Now()
 	cancelled, err := d.renew(ctx, h.lease())
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if err == nil {
-		h.renewed = asked
-	} else if errors.Is(err, store.ErrStale) && h.stage == heldRunning {
-		h.end() // another node has taken it back
-	}
 	return link.Renewal{Cancel: cancelled}, err
 }
 

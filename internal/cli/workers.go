@@ -134,7 +134,7 @@ func (v *workersView) list(ctx context.Context, asJSON bool) error {
 	}
 	running := map[string][]string{}
 	for _, p := range placed {
-		running[p.Worker] = append(running[p.Worker], p.Job)
+		running[p.Listed()] = append(running[p.Listed()], p.Job)
 	}
 	rows := []workerRow{}
 	for _, w := range workers {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"sync"
 
 	"github.com/sirupsen/logrus"
@@ -51,7 +52,12 @@ func (r *records) Close() error {
 
 // logStart shows an auditor which configuration was in force from when.
 func (r *records) logStart(ctx context.Context) error {
-	err := r.ledger.Act(ctx, ledger.Action{Actor: ledger.LocalActor(), Verb: "daemon.start", Detail: "configuration " + r.config.Digest})
+	detail := "configuration " + r.config.Digest
+	if r.config.Fleet() {
+		host, _ := os.Hostname()
+		detail += ", node " + r.queue.Node() + " on " + host
+	}
+	err := r.ledger.Act(ctx, ledger.Action{Actor: ledger.LocalActor(), Verb: "daemon.start", Detail: detail})
 	if err != nil {
 		return fmt.Errorf("the start cannot be entered in the audit log: %w", err)
 	}
@@ -76,14 +82,14 @@ func (r *records) follow(ctx context.Context) {
 }
 
 // pages returns the handler of the pages and the API, whose streams end with ctx.
-func (r *records) pages(ctx context.Context, app *github.App, host *machine.Host) (http.Handler, error) {
+func (r *records) pages(ctx context.Context, app *github.App, host *machine.Host, release string) (http.Handler, error) {
 	gate, err := access.New(r.config, r.reader, app, r.ledger, r.log)
 	if err != nil {
 		return nil, err
 	}
 	options := web.Options{
 		Config: r.config, Queue: r.queue, Reader: r.reader, Gate: gate, Ledger: r.ledger, Index: r.index,
-		Log: r.log, Stopping: ctx.Done(), Connections: connections(r.config),
+		Log: r.log, Stopping: ctx.Done(), Connections: connections(r.config), Release: release,
 	}
 	if host != nil {
 		options.Host = host.Status

@@ -67,7 +67,7 @@ func (d *daemon) serveControl(ctx context.Context, group *errgroup.Group) error 
 		return err
 	}
 	defer kept.Close()
-	pages, err := kept.pages(ctx, app, d.host)
+	pages, err := kept.pages(ctx, app, d.host, d.Release)
 	if err != nil {
 		return err
 	}

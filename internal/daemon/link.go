@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -15,7 +16,8 @@ import (
 // workerDoor is where workers come in to control.
 type workerDoor struct {
 	*link.Server
-	watch func(context.Context)
+	// chores run for as long as control does.
+	chores []func(context.Context)
 	// socket is nil without workers.socket.
 	socket net.Listener
 }
@@ -26,7 +28,10 @@ func (d *daemon) openDoor(ctx context.Context, db *store.Store, service *jobs.Se
 		return nil, err
 	}
 	door := &workerDoor{Server: link.NewServer(link.ServerOptions{Store: db, Log: d.Log, Local: local})}
-	door.watch = service.ServeWorkers(door.Server)
+	door.chores = append(door.chores, door.Run, service.ServeWorkers(door.Server))
+	if d.Config.Fleet() && d.host != nil {
+		door.chores = append(door.chores, func(ctx context.Context) { d.listOwnWorker(ctx, db) })
+	}
 	if path := d.Config.Workers.Socket; path != "" {
 		door.socket, err = link.ListenOnSocket(ctx, path)
 	}
@@ -34,7 +39,7 @@ func (d *daemon) openDoor(ctx context.Context, db *store.Store, service *jobs.Se
 }
 
 func (door *workerDoor) serve(ctx context.Context, group *errgroup.Group) {
-	for _, run := range []func(context.Context){door.Run, door.watch} {
+	for _, run := range door.chores {
 		group.Go(func() error {
 			run(ctx)
 			return nil
@@ -65,5 +70,18 @@ func (d *daemon) report(ctx context.Context, client *link.Client) (stop func()) 
 	return func() {
 		cancel()
 		reporting.Wait()
+	}
+}
+
+// listOwnWorker shows the worker inside this process to the fleet's other nodes, until ctx ends.
+func (d *daemon) listOwnWorker(ctx context.Context, db *store.Store) {
+	for {
+		// It is only for show, and much else tells of a database that is away.
+		_ = db.SetNodeStatus(ctx, d.Config.Worker.Labels, d.status())
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(link.StatusEvery):
+		}
 	}
 }

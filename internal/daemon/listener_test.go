@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -17,8 +18,10 @@ import (
 	"github.com/sirupsen/logrus/hooks/test"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/link"
 	"github.com/firebreak-ci/firebreak/internal/rig/authority"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
+	"github.com/firebreak-ci/firebreak/internal/store"
 )
 
 const (
@@ -142,4 +145,54 @@ func TestACME(t *testing.T) {
 func TestFailedChallengeNamesTheFix(t *testing.T) {
 	l, _ := serveACME(t, configure(t, acmeKeys), false)
 	must.Fail(t, l.Certify(t.Context()), "port 443")
+}
+
+func TestStrangersAndWorkersDoNotTakeEachOthersConnections(t *testing.T) {
+	c, ctx := config.Default(), t.Context()
+	db := must.Get(store.Create(ctx, config.In(t.TempDir())))
+	defer db.Close()
+	logger, _ := test.NewNullLogger()
+	server := link.NewServer(link.ServerOptions{Store: db, Log: logger})
+	ping := link.Route[link.None, link.None]("ping")
+	ping.Serve(server, func(context.Context, store.Worker, link.None) (link.None, error) { return link.None{}, nil })
+	go server.Run(ctx)
+	l := &Listener{Listener: bound(must.Get(new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")), 1)}
+	go l.Serve(ctx, server) //nolint:errcheck // a client's error shows it
+
+	token := link.TokenPrefix + "of-this-test"
+	hash := sha256.Sum256([]byte(token))
+	must.Get(db.AddWorker(ctx, store.Identity{Name: "one", Hash: hash[:]}))
+	c.Worker = config.Worker{Control: []string{"http://" + l.Addr().String()}, TokenFile: must.Write(t, t.TempDir()+"/token", token)}
+	var nodes []*link.Node
+	for range 3 {
+		client := must.Get(link.NewClient(c, logger))
+		defer client.Close()
+		nodes = append(nodes, client.Node(c.Worker.Control[0]))
+		must.Get(ping.Call(ctx, nodes[len(nodes)-1], link.None{}))
+	}
+	for range 2 {
+		stranger := must.Get(new(net.Dialer).DialContext(ctx, "tcp", l.Addr().String()))
+		defer stranger.Close()
+	}
+	must.Eventually(t, "the listener to be full", func() bool { return len(l.Listener.(*boundedListener).places) == 1 })
+	for _, n := range nodes {
+		must.Get(ping.Call(ctx, n, link.None{}))
+	}
+}
+
+func TestTheListenerTakesNoConnectionBeyondItsBound(t *testing.T) {
+	l := bound(must.Get(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")), 1)
+	defer l.Close()
+	for range 2 {
+		conn := must.Get(new(net.Dialer).DialContext(t.Context(), "tcp", l.Addr().String()))
+		defer conn.Close()
+	}
+	first, second := must.Get(l.Accept()), make(chan net.Conn, 1)
+	go func() { second <- must.Get(l.Accept()) }()
+	select {
+	case <-second:
+		t.Fatal("it took a second")
+	case <-time.After(100 * time.Millisecond):
+	}
+	must.Do(t, errors.Join(first.Close(), (<-second).Close()))
 }

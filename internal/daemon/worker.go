@@ -8,6 +8,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/link"
 	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/jobs"
@@ -20,6 +21,10 @@ func (d *daemon) serveWorker(ctx context.Context) error {
 		return err
 	}
 	defer client.Close()
+	// The file may name control's secrets too, which are not this role's to look at.
+	if err := (&config.Config{Worker: d.Config.Worker}).CheckSecretModes(); err != nil {
+		d.Log.Warn(err)
+	}
 	if err := d.openHost(ctx); err != nil {
 		return err
 	}

@@ -37,6 +37,10 @@ type Job struct {
 	Rules  []string `json:"rules,omitempty"`
 	// Earlier has the digests of the seals of the job's earlier attempts.
 	Earlier []string `json:"earlier,omitempty"`
+	// Worker names the one that ran the attempt, unless that was inside control's own process.
+	// Node is the id of the fleet's control node that wrote the record.
+	Worker string `json:"worker,omitempty"`
+	Node   string `json:"node,omitempty"`
 	// Actions is set for a job of GitHub Actions, which a pool's runner took.
 	Actions *Actions `json:"actions,omitempty"`
 }

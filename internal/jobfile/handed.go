@@ -9,8 +9,9 @@ import (
 // Handed is what control gives a job that runs in another process, in place of what that one's configuration says.
 type Handed struct {
 	Credentials credential.Set
-	// Ceiling is control's egress.ceiling.
+	// Ceiling is control's egress.ceiling, and GitHub its github.url, where the preset git leads.
 	Ceiling policy.Policy
+	GitHub  string
 	// Limits hold beside the worker's own.
 	Limits RecordLimits
 }

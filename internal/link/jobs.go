@@ -16,7 +16,7 @@ var (
 	ClaimRoute = Route[Claim, Assignment]("claim")
 	// RecallRoute gives a claim's assignment again. If there was none, there will be none.
 	RecallRoute   = Route[Recall, Assignment]("recall")
-	ExpectedRoute = Route[Capacity, []Shape]("expected")
+	ExpectedRoute = Route[None, []Shape]("expected")
 	RenewRoute    = Route[Lease, Renewal]("renew")
 	SourceRoute   = Download[Lease]("source")
 	EventsRoute   = Route[Batch, None]("events")
@@ -66,6 +66,7 @@ type Assignment struct {
 	CacheScope  *cache.Scope         `json:"cache_scope,omitempty"`
 	Credentials Credentials          `json:"credentials,omitempty"`
 	Ceiling     policy.Policy        `json:"ceiling,omitempty"`
+	GitHub      string               `json:"github"`
 	Limits      jobfile.RecordLimits `json:"limits"`
 }
 

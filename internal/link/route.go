@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// maxBody has room for the longest event that a record takes.
-	maxBody = record.MaxLine + 64<<10
+	// maxBody bounds a request, and maxBatchBody one of events, which has room for the longest that a record takes.
+	maxBody, maxBatchBody = 256 << 10, record.MaxLine + 64<<10
 	// maxReply has room for a job of the largest job file that an operator is likely to allow.
 	maxReply = 64 << 20
 	// callTime bounds each call but a download, on both sides.
@@ -136,11 +136,15 @@ func post[In any](ctx context.Context, n *Node, route string, in In) (*http.Resp
 }
 
 func handle[In any](s *Server, route string, answer func(http.ResponseWriter, *http.Request, store.Worker, In)) {
+	most := int64(maxBody)
+	if route == string(EventsRoute) {
+		most = maxBatchBody
+	}
 	s.routes.HandleFunc("POST "+prefix+route, func(w http.ResponseWriter, r *http.Request) {
 		p := r.Context().Value(peerKey{}).(*peer)
 		who, err := s.roster.vouch(p)
-		if err == nil && (r.ContentLength < 0 || r.ContentLength > maxBody) {
-			err = Errorf(Refused, "a request must state its length, and have at most %d bytes", maxBody)
+		if err == nil && (r.ContentLength < 0 || r.ContentLength > most) {
+			err = Errorf(Refused, "a request must state its length, and have at most %d bytes", most)
 		} else if err == nil && !p.memory.TryAcquire(r.ContentLength) {
 			err = Errorf(Unavailable, "this worker has too much under way")
 		}

@@ -11,9 +11,10 @@ import (
 )
 
 const (
-	statusEvery = 5 * time.Second
+	// StatusEvery is how often a worker reports.
+	StatusEvery = 5 * time.Second
 	// Silence is how long after its last status a worker counts as away.
-	Silence = 4 * statusEvery
+	Silence = 4 * StatusEvery
 	// maxPools and maxWord bound a status.
 	maxPools, maxWord = 64, 256
 )
@@ -38,9 +39,9 @@ func (c *Client) Report(ctx context.Context, status func() store.WorkerStatus) {
 	for turn := 0; ctx.Err() == nil; turn++ {
 		n, pause := c.nodes[turn%len(c.nodes)], time.Second/time.Duration(len(c.nodes))
 		if n.connected() {
-			patient, cancel := context.WithTimeout(ctx, statusEvery)
+			patient, cancel := context.WithTimeout(ctx, StatusEvery)
 			if _, err := statusRoute.Call(patient, n, status()); !Passing(err) {
-				if pause = statusEvery; err != nil && ctx.Err() == nil {
+				if pause = StatusEvery; err != nil && ctx.Err() == nil {
 					c.log.WithError(err).Warn("control did not take this worker's status")
 				}
 			}

@@ -13,18 +13,18 @@ import (
 
 // JobAccess turns a job's presets into addresses, under the ceiling, and the names of its credentials into secrets.
 func (h *Host) JobAccess(ctx context.Context, r jobfile.Rights, credentials []string, sink event.Sink) (Access, error) {
-	return h.accessUnder(ctx, r, credentials, h.Config.Now().Egress.Ceiling, sink)
+	return h.accessUnder(ctx, r, credentials, h.Config.Now().Egress.Ceiling, h.Config.GitHub.URL, sink)
 }
 
-// HandedAccess is JobAccess for a job from control in another process. It reads no secret file, and the ceiling is control's.
+// HandedAccess is JobAccess for a job from control in another process. It reads no secret file, and the ceiling and GitHub are control's.
 func (h *Host) HandedAccess(ctx context.Context, r jobfile.Rights, handed jobfile.Handed, sink event.Sink) (Access, error) {
-	access, err := h.accessUnder(ctx, r, nil, handed.Ceiling, sink)
+	access, err := h.accessUnder(ctx, r, nil, handed.Ceiling, handed.GitHub, sink)
 	access.Credentials, access.MaxEvents = handed.Credentials, min(handed.Limits.NetworkEvents, h.Config.Limits.NetworkEvents)
 	return access, err
 }
 
-func (h *Host) accessUnder(ctx context.Context, r jobfile.Rights, credentials []string, ceiling policy.Policy, sink event.Sink) (Access, error) {
-	access, err := h.access(ctx, r, credentials, h.TrustPulled)
+func (h *Host) accessUnder(ctx context.Context, r jobfile.Rights, credentials []string, ceiling policy.Policy, github string, sink event.Sink) (Access, error) {
+	access, err := h.access(ctx, r, credentials, github, h.TrustPulled)
 	beyond := func(r preset.Registry) bool { return !ceiling.Covers(r.Address.Rule()) }
 	for _, r := range access.Registries {
 		if beyond(r) {
@@ -39,13 +39,13 @@ func (h *Host) accessUnder(ctx context.Context, r jobfile.Rights, credentials []
 
 // OperatorAccess is JobAccess for rights that the operator wrote: no ceiling applies, and even a pulled image may say where its presets lead.
 func (h *Host) OperatorAccess(ctx context.Context, r jobfile.Rights, credentials []string) (Access, error) {
-	return h.access(ctx, r, credentials, true)
+	return h.access(ctx, r, credentials, h.Config.GitHub.URL, true)
 }
 
-func (h *Host) access(ctx context.Context, r jobfile.Rights, credentials []string, trustPulled bool) (access Access, err error) {
+func (h *Host) access(ctx context.Context, r jobfile.Rights, credentials []string, github string, trustPulled bool) (access Access, err error) {
 	access.Network = r.Network
 	if access.Credentials, err = h.Config.Now().Credentials.Load(credentials); err == nil {
-		access.Registries, access.Mirrors, err = h.registries(ctx, r.Image, r.Presets, trustPulled)
+		access.Registries, access.Mirrors, err = h.registries(ctx, r.Image, r.Presets, github, trustPulled)
 	}
 	return access, err
 }

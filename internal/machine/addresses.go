@@ -26,13 +26,13 @@ const askTimeout = 5 * time.Minute
 // operator's choice, and not the image's own, are also in mirrors: the guest's clients must be told of them.
 // An error that wraps preset.NoAddress says what to set.
 func (h *Host) Registries(ctx context.Context, image string, wants []preset.Want) (all, mirrors []preset.Registry, err error) {
-	return h.registries(ctx, image, wants, h.TrustPulled)
+	return h.registries(ctx, image, wants, h.Config.GitHub.URL, h.TrustPulled)
 }
 
-func (h *Host) registries(ctx context.Context, image string, wants []preset.Want, trustPulled bool) (all, mirrors []preset.Registry, err error) {
+func (h *Host) registries(ctx context.Context, image string, wants []preset.Want, github string, trustPulled bool) (all, mirrors []preset.Registry, err error) {
 	own := sync.OnceValues(func() (preset.Addresses, error) { return h.ownAddresses(ctx, image, trustPulled) })
 	for _, want := range wants {
-		at, err := h.locate(want.Kind, own)
+		at, err := h.locate(want.Kind, github, own)
 		var found []preset.Registry
 		if err == nil {
 			found, err = preset.Expand([]preset.Want{want}, preset.Addresses{want.Kind: at.addresses})
@@ -71,7 +71,7 @@ type location struct {
 	pulled bool
 }
 
-func (h *Host) locate(kind preset.Kind, own func() (preset.Addresses, error)) (at location, err error) {
+func (h *Host) locate(kind preset.Kind, github string, own func() (preset.Addresses, error)) (at location, err error) {
 	c := h.Config
 	if kind == preset.Go {
 		at.checksums = c.Registries[clients.GoChecksums]
@@ -81,7 +81,7 @@ func (h *Host) locate(kind preset.Kind, own func() (preset.Addresses, error)) (a
 		return at, nil
 	}
 	if kind == preset.Git {
-		at.addresses = parsed(c.GitHub.URL)
+		at.addresses = parsed(github)
 		return at, nil
 	}
 	image, err := own()

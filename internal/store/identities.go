@@ -1,9 +1,11 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/units"
@@ -65,9 +67,9 @@ func scanIdentity(scan scanner) (id Identity, err error) {
 	return id, err
 }
 
-// Identities returns those of all workers, the revoked too.
+// Identities returns those of all workers that dial in, the revoked too.
 func (s *Store) Identities(ctx context.Context) ([]Identity, error) {
-	return query(ctx, s.reader, scanIdentity, `SELECT `+identityColumns+` FROM workers`)
+	return query(ctx, s.reader, scanIdentity, `SELECT `+identityColumns+` FROM workers WHERE name NOT LIKE '`+nodeWorker+`%'`)
 }
 
 // Workers returns all, the revoked too, by name.
@@ -118,8 +120,44 @@ func (s *Store) SetWorkerStatus(ctx context.Context, name string, status WorkerS
 	return err
 }
 
-// Placed says where a running job is. Worker is empty for the one inside the control node's own process.
+// nodeWorker starts the name under which the worker inside a fleet's control node is listed. No other name has a colon.
+const nodeWorker = "node:"
+
+// NodeWorker returns that name.
+func NodeWorker(node string) string { return nodeWorker + node }
+
+// InNode reports whether the worker is inside a control node's own process. It has no token, and cannot be revoked.
+func (w KnownWorker) InNode() bool { return strings.HasPrefix(w.Name, nodeWorker) }
+
+// SetNodeStatus lists the worker inside this node, and forgets those of nodes that have been silent for a while.
+func (s *Store) SetNodeStatus(ctx context.Context, labels []string, status WorkerStatus) error {
+	now := s.now()
+	_, err := s.db.ExecContext(ctx, `DELETE FROM workers WHERE name LIKE '`+nodeWorker+`%' AND seen_at < ?`, now.Add(-2*LeaseTime).UnixMilli())
+	if err != nil {
+		return err
+	}
+	_, err = s.db.ExecContext(repeatable(ctx, true), `
+		INSERT INTO workers (name, labels_json, created_at, status_json, seen_at) VALUES (?, ?, ?, ?, ?)
+		ON CONFLICT (name) DO UPDATE SET status_json = excluded.status_json, seen_at = excluded.seen_at`,
+		NodeWorker(s.node), asJSON(&labels), now.UnixMilli(), asJSON(&status), now.UnixMilli())
+	return err
+}
+
+// Placed says where an attempt runs. Worker is empty for the one inside the control node's own process.
 type Placed struct{ Job, Worker, Node string }
+
+// Listed returns the name of its row in Workers, which the worker inside a single host's daemon does not have.
+func (p Placed) Listed() string { return cmp.Or(p.Worker, NodeWorker(p.Node)) }
+
+// PlaceOf returns that of any attempt.
+func (s *Store) PlaceOf(ctx context.Context, l Lease) (Placed, error) {
+	p := Placed{Job: l.Job}
+	err := s.reader.QueryRowContext(ctx, `SELECT worker, node FROM attempts WHERE job_id = ? AND number = ?`, l.Job, l.Attempt).Scan(&p.Worker, &p.Node)
+	if errors.Is(err, sql.ErrNoRows) {
+		err = nil
+	}
+	return p, err
+}
 
 // Placements returns those of all running jobs.
 func (s *Store) Placements(ctx context.Context) ([]Placed, error) {

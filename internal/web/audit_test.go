@@ -12,11 +12,13 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/audit"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/link"
 	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/retention"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 	"github.com/firebreak-ci/firebreak/internal/rig/website"
 	"github.com/firebreak-ci/firebreak/internal/store"
+	"github.com/firebreak-ci/firebreak/internal/web"
 	"github.com/firebreak-ci/firebreak/internal/web/api"
 )
 
@@ -118,4 +120,28 @@ func TestHostsShowWhatRunsAndWaits(t *testing.T) {
 	must.Equal(t, "the host", fmt.Sprint(host.CPUs, host.Memory.Used>>30, host.Disk.Used>>30, host.Slots.Used, host.Pools[0].Warm, host.Running[1].ID), "{4 16} 4 180 2 2"+running.ID)
 	must.Equal(t, "the SIEM", all.SIEM[0], api.Destination{Name: "soc", Behind: must.Get(site.Ledger.Size(t.Context()))})
 	must.Equal(t, "the queue", all.Queue, api.Queue{Queued: 2, Blocked: 1, OldestAt: oldest.Created})
+}
+
+func TestHostsShowEveryWorkerAndNeedNoneOfTheirOwn(t *testing.T) {
+	site, ctx := start(t, website.Options{Pages: func(o *web.Options) { o.Host = nil }}), t.Context()
+	auditor := site.Bearer(site.Token(store.Auditor))
+	must.Contain(t, auditor.Do(http.MethodGet, "/api/v1/hosts", "").Body, `"hosts":[]`)
+
+	workers := link.Registry{DB: site.DB, Ledger: site.Ledger, Actor: "test"}
+	token := must.Get(workers.Add(ctx, "busy", []string{"gpu"}))
+	must.Get(workers.Add(ctx, "new", nil))
+	must.Get(workers.Add(ctx, "revoked", nil))
+	must.Do(t, site.DB.RevokeWorker(ctx, "revoked"))
+	must.Do(t, site.DB.SetWorkerStatus(ctx, "busy", link.StatusOf(website.Host, "v1.2.3", 8)))
+	job := site.Add(site.Public, "one")
+	must.Get(site.DB.ClaimAll(ctx, map[string]string{job.ID: "busy"}))
+	var got []string
+	for _, h := range website.Get[api.Hosts](auditor, "/api/v1/hosts").Hosts {
+		got = append(got, fmt.Sprintln(h.Name, h.Hostname, h.Labels, h.Release, h.Ready, h.Away, h.Slots, h.CPUs, len(h.Running)))
+	}
+	must.Equal(t, "hosts", strings.Join(got, ""), "busy runner-1 [gpu] v1.2.3 true false {1 8} {2 16} 1\nnew  []  false true {0 0} {0 0} 0\n")
+
+	for _, path := range []string{"/api/v1/hosts", "/api/v1/jobs", job.Path(""), job.Path("/log")} {
+		must.Equal(t, "a worker's token at "+path, site.Bearer(token).Do(http.MethodGet, path, "").Status, http.StatusUnauthorized)
+	}
 }

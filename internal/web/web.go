@@ -33,9 +33,10 @@ type Options struct {
 	Gate          *access.Gate
 	Ledger        *ledger.Ledger
 	Index         *audit.Index
-	// Host is the Status of a machine.Host.
-	Host func() (machine.Status, error)
-	Log  logrus.FieldLogger
+	// Host is the Status of a machine.Host, and nil without the worker role. Release is this program's version.
+	Host    func() (machine.Status, error)
+	Release string
+	Log     logrus.FieldLogger
 	// Stopping ends all streams when it is closed, which a server's Shutdown would otherwise wait for.
 	Stopping <-chan struct{}
 

@@ -12,12 +12,21 @@ type Hosts struct {
 
 // Runner is one host.
 type Runner struct {
-	Name     string `json:"name"`
+	// Name is the operator's for a worker that dials in, and otherwise the Hostname. All but it, Labels and the running jobs is the host's own word.
+	Name     string   `json:"name"`
+	Hostname string   `json:"hostname"`
+	Labels   []string `json:"labels"`
+	Arch     string   `json:"arch"`
+	// Release is Firebreak's version, and Version that of the Backend.
+	Release  string `json:"release"`
 	Backend  string `json:"backend"`
 	Version  string `json:"version"`
 	Emulated bool   `json:"emulated"`
 	// Ready says that it has booted a VM, and takes jobs.
 	Ready bool `json:"ready"`
+	// Away says that it has not reported lately. The rest is as it was at SeenAt, if it ever has.
+	Away   bool      `json:"away"`
+	SeenAt time.Time `json:"seen_at,omitzero"`
 	// CPUs, Memory and Slots are what jobs may have together, and what the running ones have. Slots has a total of 0 if there is no limit.
 	CPUs   Use `json:"cpus"`
 	Memory Use `json:"memory_bytes"`

@@ -25,9 +25,18 @@ const poolTable = (pools) => table('Pools', [
   { title: 'Starting', kind: 'number', cell: (pool) => number(pool.starting) },
 ], pools);
 
+function away(host) {
+  const jobs = host.running.length > 0 && [h('h3.card-part', 'Running'), jobList(host.running)];
+  return card({ title: [icon('server'), foreign(host.name), badge('bad', icon('alert'), 'Away')], aside: about(host) },
+    h('p.card-none', host.seen_at ? ['It last reported ', ago(host.seen_at), '.'] : 'It has never connected.'), jobs);
+}
+
+const about = (host) => h('span.muted', foreign([host.arch, ...host.labels, `${host.backend} ${host.version}`.trim()].filter(Boolean).join(', ')));
+
 function runner(host) {
+  if (host.away) return away(host);
   const state = host.ready ? badge('good', icon('check'), 'Ready') : badge('warn', icon('clock'), 'Starting');
-  return card({ title: [icon('server'), foreign(host.name), state], aside: h('span.muted', foreign(`${host.backend} ${host.version}`)) },
+  return card({ title: [icon('server'), foreign(host.name), state], aside: about(host) },
     h('div.card-body.stack',
       host.emulated && notice('warn', 'alert', h('strong', 'This host emulates its VMs. '), 'That is slow, and no security boundary.'),
       h('div.meters',
@@ -61,7 +70,7 @@ function draw({ hosts, queue, siem }) {
       ['Waiting for other jobs', number(queue.blocked)],
       ['Longest wait', queue.oldest_at ? elapsed(queue.oldest_at) : '–'],
     ]),
-    hosts.length ? hosts.map(runner) : h('div.card', empty('server', 'No hosts', 'No host has reported yet.')),
+    hosts.length ? hosts.map(runner) : h('div.card', empty('server', 'No hosts', 'No worker has been added or has connected yet.')),
     siem.length > 0 && card({ title: 'Delivery to a SIEM' }, siemTable(siem)),
   ];
 }
