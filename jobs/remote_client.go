@@ -34,6 +34,8 @@ const (
 	renewTime = 6 * time.Second
 	// recallTime is how long other nodes wait for one that may have granted a job. After that, it takes the job back.
 	recallTime = 3 * time.Second
+	// reportTime ends the tries to send a batch of events, or an outcome, to a node that renews the lease and yet does not take them.
+	reportTime = 4 * store.LeaseTime
 )
 
 // remote is a control that is in other processes.
@@ -41,8 +43,6 @@ type remote struct {
 	client   *link.Client
 	config   *config.Config
 	machines machines
-	// leaseTime is store.LeaseTime.
-	leaseTime time.Duration
 
 	leases sync.Map // store.Lease to *remoteLease
 	hints  chan []machine.Shape
@@ -67,7 +67,7 @@ type remoteLease struct {
 }
 
 func newRemote(client *link.Client, c *config.Config, m machines) *remote {
-	return &remote{client: client, config: c, machines: m, leaseTime: store.LeaseTime, hints: make(chan []machine.Shape)}
+	return &remote{client: client, config: c, machines: m, hints: make(chan []machine.Shape)}
 }
 
 // newWorker returns one whose jobs' records take no room on its own disk.
@@ -135,7 +135,7 @@ func (r *remote) accept(node *link.Node, given link.Assignment) (assignment, err
 	a.spec.Handed = &jobfile.Handed{Credentials: secrets, Ceiling: given.Ceiling, GitHub: given.GitHub, Limits: given.Limits}
 	l := &remoteLease{lease: given.Lease, node: node}
 	l.ctx, l.end = context.WithCancelCause(context.Background())
-	l.expiry = time.AfterFunc(r.leaseTime, func() { l.end(fmt.Errorf("%w: control at %s has not renewed it", store.ErrStale, node.URL)) })
+	l.expiry = time.AfterFunc(store.LeaseTime, func() { l.end(fmt.Errorf("%w: control at %s has not renewed it", store.ErrStale, node.URL)) })
 	l.queue.open(l)
 	r.leases.Store(a.lease, l)
 	return a, nil
@@ -217,7 +217,7 @@ func (r *remote) renew(ctx context.Context, lease store.Lease) (cancel bool, err
 	defer l.mu.Unlock()
 	switch stale := errors.Is(err, store.ErrStale); {
 	case err == nil && !l.finished:
-		l.expiry.Reset(r.leaseTime - time.Since(asked))
+		l.expiry.Reset(store.LeaseTime - time.Since(asked))
 	case stale && l.finishing:
 		return false, nil // the call has still told control to keep the record open
 	case stale:
@@ -290,6 +290,8 @@ func (r *remote) finish(ctx context.Context, lease store.Lease, outcome event.Ou
 	l.mu.Lock()
 	l.finishing = true
 	l.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, reportTime)
+	defer cancel()
 	err = l.persist(ctx, func(ctx context.Context) error {
 		_, err := link.FinishRoute.Call(ctx, l.node, link.Finish{Lease: l.lease, Events: count, Outcome: outcome})
 		return err
@@ -316,7 +318,7 @@ func (r *remote) release(ctx context.Context, lease store.Lease, teardown event.
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, r.leaseTime)
+	ctx, cancel := context.WithTimeout(ctx, store.LeaseTime)
 	defer cancel()
 	teardown.Error = text.Head(teardown.Error, link.MaxMessage/4)
 	return l.persist(ctx, func(ctx context.Context) error {

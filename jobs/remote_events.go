@@ -151,10 +151,12 @@ func (q *eventQueue) send() {
 	}
 	for l, more := q.lease, true; more; {
 		b, size := q.batch()
-		more = q.sent(len(b.Events), size, l.persist(l.ctx, func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(l.ctx, reportTime)
+		more = q.sent(len(b.Events), size, l.persist(ctx, func(ctx context.Context) error {
 			_, err := link.EventsRoute.Call(ctx, l.node, b)
 			return err
 		}))
+		cancel()
 	}
 }
 

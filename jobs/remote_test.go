@@ -55,7 +55,7 @@ func TestAnAssignmentHasWhatItsJobNeedsAndNoOthersSecret(t *testing.T) {
 	a := w.take()
 	handed := a.spec.Handed
 	must.Equal(t, "credentials", fmt.Sprint(a.spec.Credentials, len(handed.Credentials), handed.Credentials[0].Reveal()), "[ours] 1the-secret-of-ours")
-	must.Equal(t, "control's settings", fmt.Sprintln(handed.Ceiling, handed.GitHub, handed.Limits.Console), "[*] "+r.config.GitHub.URL+" 8KiB\n")
+	must.Equal(t, "control's settings", fmt.Sprintln(handed.Ceiling, handed.GitHub, handed.Limits.Console), "* "+r.config.GitHub.URL+" 8KiB\n")
 	must.Equal(t, "the cache", fmt.Sprint(a.spec.Cache.Scope), fmt.Sprint(cacheScope(r.lastJob())))
 	must.Equal(t, "it saves", a.spec.Cache.Scope.Saves, true)
 	must.Equal(t, "its id", a.spec.Variables["FIREBREAK_JOB_ID"], a.lease.Job)
@@ -227,9 +227,7 @@ func TestTheReasonForNoJobSurvivesTheWire(t *testing.T) {
 
 func TestAWorkerThatIsCutOffStopsItsJobsAndReportsNothingOfThem(t *testing.T) {
 	r := newLinked(t, "")
-	w := r.dial("one", "")
-	w.leaseTime = 4 * time.Second
-	w.work()
+	w := r.dial("one", "").work()
 	pr := r.open(1, "wait", "after")
 	first := store.Lease{Job: r.lastJob().ID, Attempt: 1}
 	must.Eventually(t, "the step", func() bool {
@@ -237,6 +235,7 @@ func TestAWorkerThatIsCutOffStopsItsJobsAndReportsNothingOfThem(t *testing.T) {
 		return bytes.HasSuffix(log, []byte("\nwait\n"))
 	})
 	w.cut()
+	must.Get(w.held(first)).expiry.Reset(time.Second)
 	must.Eventually(t, "the worker to let go", func() bool {
 		_, holds := w.leases.Load(first)
 		return w.fake.running.Load() == 0 && !holds

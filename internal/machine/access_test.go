@@ -32,7 +32,7 @@ func TestAJobFromControlHasControlsCeilingAndSecrets(t *testing.T) {
 		Credentials: credential.Set{must.Get(credential.Binding{Name: "deploy"}.Bind("a-long-enough-secret"))},
 		Ceiling:     policy.Policy{must.Get(policy.ParseRule("git.example.test"))}, GitHub: "https://git.example.test", Limits: jobfile.RecordLimits{NetworkEvents: 7},
 	}
-	rights := jobfile.Rights{Network: jobfile.Network{Presets: []preset.Want{{Kind: "npm"}, {Kind: preset.Git}}}}
+	rights := jobfile.Rights{Network: jobfile.Network{Presets: []preset.Want{{Kind: "npm"}, {Kind: preset.Git, Repositories: []preset.Repository{"acme/lib"}}}}}
 	access := must.Get(h.HandedAccess(t.Context(), rights, handed, func(event.Event) error { return nil }))
 	must.Equal(t, "registries", len(access.Registries), 1)
 	must.Equal(t, "access", fmt.Sprint(access.Registries[0].Address.Rule(), access.Credentials.Names(), access.MaxEvents), "git.example.test:443 [deploy] 7")
