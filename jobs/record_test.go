@@ -168,6 +168,9 @@ func TestRecordsFromBeforeSealsAreSealedAsTheyAre(t *testing.T) {
 	dir := joblog.Of(r.config.StateDir, ran.ExternalID, 1)
 	must.Do(t, errors.Join(os.RemoveAll(r.config.StateDir+"/audit"), os.RemoveAll(r.config.StateDir+"/jobs")))
 	must.Write(t, dir.Events(), events)
+	if !store.Exists(r.config.Place()) {
+		t.Skip("PostgreSQL has no older format")
+	}
 	db := must.Get(sql.Open("sqlite", r.config.StateDir+"/firebreak.db"))
 	must.Get(db.ExecContext(t.Context(), `UPDATE attempts SET unchained = 1, seal = '', public = 0`))
 	must.Do(t, db.Close())

@@ -1,12 +1,14 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -24,6 +26,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/internal/rig/fakegithub"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
+	"github.com/firebreak-ci/firebreak/internal/rig/postgres"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/webhook"
@@ -127,11 +130,16 @@ type site struct {
 	vms   runnerMachines
 }
 
-func openSite(configFile string, log io.Writer) *site {
+func openSite(configFile string, log io.Writer) *site { return openSiteOn(configFile, "", log) }
+
+// openSiteOn keeps the store at a PostgreSQL's URL, unless that is empty. All else is as the file says.
+func openSiteOn(configFile, url string, log io.Writer) *site {
 	c, logger := must.Get(config.Load(configFile)), logrus.New()
 	logger.SetOutput(log)
 	s := &site{machines: newFakeMachines(), stop: func() {}}
-	s.Service = NewService(c, must.Get(store.Create(context.Background(), c.Place())), must.Get(github.NewApp(c.GitHub, c.Egress.Uplink())), logrus.NewEntry(logger))
+	place := c.Place()
+	place.URL = cmp.Or(place.URL, url)
+	s.Service = NewService(c, must.Get(store.Create(context.Background(), place)), must.Get(github.NewApp(c.GitHub, c.Egress.Uplink())), logrus.NewEntry(logger))
 	s.landingTime = 2 * time.Second
 	s.hook = must.Get(webhook.New(webhook.Options{Secret: []byte(fakegithub.WebhookSecret), MaxBody: int64(c.Limits.Delivery), Memory: int64(c.Limits.DeliveryMemory), Store: s.Accept}))
 	return s
@@ -178,7 +186,11 @@ func newStoppedRig(t *testing.T, settings string) *rig {
 	r := &rig{t: t, hub: must.Get(fakegithub.Start(t.TempDir()))}
 	r.repo = must.Get(r.hub.AddRepository("Acme/app"))
 	r.setDefault(job("make"))
-	r.site = openSite(configure(t, r.hub, settings), t.Output())
+	var url string
+	if os.Getenv("FIREBREAK_TEST_DATABASE") == "postgres" {
+		url = postgres.New(t)
+	}
+	r.site = openSiteOn(configure(t, r.hub, settings), url, t.Output())
 	hook := httptest.NewServer(r.hook)
 	r.hub.SetHook(hook.URL)
 	t.Cleanup(func() {
