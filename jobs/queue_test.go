@@ -211,7 +211,7 @@ func TestWorkerTouchesOnlyWhatItHasLeased(t *testing.T) {
 	}
 	held := store.Lease{Job: stale.Job, Attempt: 1}
 	must.Do(t, r.source(ctx, held, io.Discard))
-	must.Do(t, r.expireLeases(ctx, true))
+	r.loseLeases()
 	must.Equal(t, "refused once the lease is lost", errors.Is(r.source(ctx, held, io.Discard), store.ErrStale), true)
 }
 

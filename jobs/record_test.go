@@ -107,7 +107,7 @@ func TestA16EachAttemptHasARecordAndALostOneIsIncomplete(t *testing.T) {
 	pr := r.open(1, "make")
 	lease := must.Get(r.claim(t.Context(), room{})).lease
 	must.Do(t, r.events(t.Context(), lease, event.Event{Output: &event.Output{Data: []byte("cut sh")}}))
-	must.Do(t, r.expireLeases(t.Context(), true))
+	r.loseLeases()
 	must.Fail(t, r.release(t.Context(), lease, event.Teardown{Confirmed: true}), "no longer held")
 	stop()
 

@@ -20,6 +20,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/actions"
 	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/database"
 	"github.com/firebreak-ci/firebreak/internal/event"
 	"github.com/firebreak-ci/firebreak/internal/github"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
@@ -178,6 +179,8 @@ type rig struct {
 	repo *fakegithub.Repository
 	// base is the default branch's tip.
 	base string
+	// url is set if the store is on PostgreSQL.
+	url string
 }
 
 // newStoppedRig has one repository, whose default branch has a job "test".
@@ -186,11 +189,10 @@ func newStoppedRig(t *testing.T, settings string) *rig {
 	r := &rig{t: t, hub: must.Get(fakegithub.Start(t.TempDir()))}
 	r.repo = must.Get(r.hub.AddRepository("Acme/app"))
 	r.setDefault(job("make"))
-	var url string
 	if os.Getenv("FIREBREAK_TEST_DATABASE") == "postgres" {
-		url = postgres.New(t)
+		r.url = postgres.New(t)
 	}
-	r.site = openSiteOn(configure(t, r.hub, settings), url, t.Output())
+	r.site = openSiteOn(configure(t, r.hub, settings), r.url, t.Output())
 	hook := httptest.NewServer(r.hook)
 	r.hub.SetHook(hook.URL)
 	t.Cleanup(func() {
@@ -207,6 +209,22 @@ func newRig(t *testing.T, settings string) *rig {
 	r := newStoppedRig(t, settings)
 	r.start()
 	return r
+}
+
+// loseLeases takes back every running job.
+func (r *rig) loseLeases() {
+	ctx := r.t.Context()
+	if r.url == "" {
+		must.Do(r.t, r.expireLeases(ctx, true))
+		return
+	}
+	db := must.Get(database.Connect(ctx, config.Place{Database: config.Database{URL: r.url}}))
+	defer db.Close()
+	must.Eventually(r.t, "the leases to be taken back", func() bool {
+		running := must.Get(must.Get(db.ExecContext(ctx, `UPDATE jobs SET lease_expires_at = 0 WHERE state = 'running' AND faults = 0`)).RowsAffected())
+		must.Do(r.t, r.expireLeases(ctx, false))
+		return running == 0
+	})
 }
 
 // job returns a job file with one job, "test", that has these steps.

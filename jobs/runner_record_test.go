@@ -342,7 +342,7 @@ func TestAfterACrashAnActionsJobIsInterruptedAndSealedAsIncomplete(t *testing.T)
 func TestALostLeaseStopsARunner(t *testing.T) {
 	r := newRig(t, "")
 	l := r.boot().take(fakegithub.Job{})
-	must.Do(t, r.expireLeases(t.Context(), true))
+	r.loseLeases()
 	must.Equal(t, "it is to be stopped", (<-l.Stops()).Cause, event.CauseInterrupted)
 	must.Fail(t, l.Add(lookup("api.example.test", event.Allowed)), "no longer held")
 	r.hub.Complete(l.job.ID, "success", "log")
