@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"strings"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pressly/goose/v3"
 	"github.com/riverqueue/river"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
@@ -63,6 +65,10 @@ func TestNodesStartTogetherAndRefuseANewerFormat(t *testing.T) {
 	place, ctx := placeAt(t, postgres.New(t)), t.Context()
 	_, err := Open(ctx, place)
 	must.Fail(t, err, "it is empty; start `firebreak serve` first")
+	// goose tries again if another is making its table, and that would keep the nodes apart by luck.
+	db := must.Get(database.Connect(ctx, place))
+	must.Get(must.Get(goose.NewProvider(goose.DialectPostgres, db, must.Get(fs.Sub(migrations, "migrations/postgres")))).GetDBVersion(ctx))
+	must.Do(t, db.Close())
 	var starting sync.WaitGroup
 	for range 4 {
 		starting.Go(func() {

@@ -21,10 +21,14 @@ func openPostgres(ctx context.Context, place config.Place, upgrade bool) (_ *Sto
 	if s.reader, err = database.Connect(ctx, place); err != nil {
 		return nil, errors.Join(err, s.db.Close())
 	}
-	s.reader.SetMaxOpenConns(2 * readers)
 	name := ""
 	if upgrade {
 		name = nodeLock(s.node)
+		s.reader.SetMaxOpenConns(2 * readers)
+	} else {
+		// A node has two such Stores beside its own, and two nodes are to fit PostgreSQL's default of 100 connections.
+		s.db.SetMaxOpenConns(2)
+		s.reader.SetMaxOpenConns(readers)
 	}
 	if s.session, err = database.OpenSession(ctx, place, name); err != nil {
 		return nil, errors.Join(err, s.Close())

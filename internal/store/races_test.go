@@ -35,12 +35,13 @@ func (r rig) race(table string, racers ...func() error) []error {
 	return errs
 }
 
-// raceToCommit is race with the gate at the commit of whatever has changed a job or an attempt.
+// raceToCommit is race with the gate at the commit of whatever has changed a job or an attempt, or added a session.
 func (r rig) raceToCommit(racers ...func() error) []error {
 	r.t.Helper()
 	must.Get(r.db.ExecContext(r.t.Context(), `CREATE TABLE gate ();
 		CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN DELETE FROM gate; RETURN NULL; END';
 		CREATE CONSTRAINT TRIGGER pass AFTER UPDATE ON jobs INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION pass();
+		CREATE CONSTRAINT TRIGGER pass AFTER INSERT ON sessions INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION pass();
 		CREATE CONSTRAINT TRIGGER pass AFTER UPDATE ON attempts INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION pass()`))
 	defer func() { must.Get(r.db.ExecContext(r.t.Context(), `DROP FUNCTION pass CASCADE; DROP TABLE gate`)) }()
 	return r.race("gate", racers...)
@@ -196,7 +197,7 @@ func TestRaces(t *testing.T) {
 				return r.AddSession(ctx, Session{Hash: []byte{hash}, Expires: time.Now().Add(time.Hour)}, 1, time.Now())
 			}
 		}
-		must.Do(t, errors.Join(a.race("sessions", add(a, 1), add(b, 2), add(a, 3), add(b, 4))...))
+		must.Do(t, errors.Join(a.raceToCommit(add(a, 1), add(b, 2))...))
 		must.Equal(t, "sessions kept", a.count("sessions"), 1)
 	})
 	run("a deadlock", func(t *testing.T, a, b rig) {
