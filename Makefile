@@ -17,7 +17,7 @@ S3 := .cache/seaweedfs
 FUZZ_TIME ?= 100000x
 
 .NOTPARALLEL:
-.PHONY: build install package test-package demo test test-full test-tuned lint unit bench bench-audit bench-deliveries bench-list bench-programs fuzz screenshot test-programs test-packages s3-server clean
+.PHONY: build install package test-package demo test test-full test-tuned lint unit bench bench-audit bench-deliveries bench-fleet bench-list bench-programs fuzz screenshot test-programs test-packages s3-server clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -88,6 +88,10 @@ bench-audit:
 
 bench-deliveries:
 	go test -run '^$$' -bench Deliveries -benchtime 30000x -timeout=30m -exec $(ROOT) ./jobs
+
+# docs/performance.md lists the FLEET_ variables.
+bench-fleet: test-packages s3-server
+	PATH="$$PATH:$(abspath $(S3))" go test -run '^$$' -bench '^BenchmarkFleet$$' -benchtime 1x -timeout=180m ./jobs
 
 bench-list:
 	go test -run '^$$' -bench RatioList -benchtime 1x -timeout=30m ./internal/web

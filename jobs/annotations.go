@@ -42,11 +42,6 @@ func (s *Service) findAnnotations(ctx context.Context, job store.Job, dir joblog
 	if kept, ok := dir.Annotations(); ok {
 		return kept
 	}
-	files, err := s.paths(ctx, job)
-	if err != nil {
-		s.log.WithField("job", job.ID).WithError(err).Warn("the Check goes without annotations")
-		return found
-	}
 	var readers [2]io.Reader
 	for i, path := range []string{dir.Log(), dir.JUnit()} {
 		if f, err := os.Open(path); err == nil {
@@ -54,7 +49,15 @@ func (s *Service) findAnnotations(ctx context.Context, job store.Job, dir joblog
 			readers[i] = f
 		}
 	}
-	found.List, found.LeftOut = annotate.Collect(readers[0], readers[1], files)
+	var err error
+	found.List, found.LeftOut = annotate.Collect(readers[0], readers[1], func() (files []string) {
+		files, err = s.paths(ctx, job)
+		return files
+	})
+	if err != nil {
+		s.log.WithField("job", job.ID).WithError(err).Warn("the Check goes without annotations")
+		return joblog.Annotations{}
+	}
 	_ = dir.KeepAnnotations(found) // they can be found again
 	return found
 }

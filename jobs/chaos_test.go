@@ -31,6 +31,9 @@ import (
 const daemonVariable = "FIREBREAK_TEST_DAEMON"
 
 func TestMain(m *testing.M) {
+	if playFleetRole() {
+		return
+	}
 	configFile := os.Getenv(daemonVariable)
 	if configFile == "" {
 		os.Exit(m.Run())

@@ -156,7 +156,8 @@ func (s *Service) events(ctx context.Context, l store.Lease, events ...event.Eve
 		}
 	}
 	if news {
-		a.posted, a.owed = time.Now(), false
+		// A fleet leaves it to the next renewal, so that a short job costs no transaction for it.
+		a.posted, a.owed, news = time.Now(), s.config.Fleet(), !s.config.Fleet()
 	}
 	a.mu.Unlock()
 	if underWay {

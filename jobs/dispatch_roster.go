@@ -2,8 +2,10 @@ package jobs
 
 import (
 	"cmp"
+	"context"
 	"hash/fnv"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
@@ -34,6 +36,31 @@ func (m member) connected(now time.Time) bool {
 // cramped says that it lacks room although it runs nothing, as when its disk is full. Keeping it free would not help.
 func (m member) cramped(job store.Contender) bool {
 	return m.CPUs > 0 && m.free.cpus >= m.CPUs && m.free.lacks(job) != ""
+}
+
+// learnWorkers reads what claims do not tell: who is away or revoked, and who is inside another node.
+func (s *Service) learnWorkers(ctx context.Context) error {
+	peers, revoked, err := s.store.Peers(ctx)
+	if err != nil {
+		return err
+	}
+	d, now, listed := &s.dispatcher, time.Now(), map[string]bool{"": true}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, p := range peers {
+		m := d.members[p.Name]
+		if m == nil || !m.claiming(now) {
+			m = d.know(p.Worker)
+		}
+		m.seen, listed[p.Name] = now.Add(-p.Silent), true
+	}
+	for name, m := range d.members {
+		if !listed[name] && (!m.claiming(now) || slices.Contains(revoked, name)) {
+			delete(d.members, name)
+			d.changes++
+		}
+	}
+	return nil
 }
 
 // roster is the workers that are known, connected or not.

@@ -91,6 +91,9 @@ func (s *Service) explainQueue(ctx context.Context) {
 }
 
 func (e *explainer) pass(ctx context.Context) error {
+	if err := e.learnWorkers(ctx); err != nil {
+		return err
+	}
 	d, now := &e.dispatcher, time.Now()
 	d.mu.Lock()
 	workers, refusal := d.roster(), cmp.Or(d.refusals[:]...)

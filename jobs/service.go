@@ -102,7 +102,7 @@ func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 	if err := s.expireLeases(ctx, !s.config.Fleet()); err != nil {
 		return nil, err
 	}
-	if err := s.keepHolds(ctx); err != nil {
+	if err := errors.Join(s.keepHolds(ctx), s.learnWorkers(ctx)); err != nil {
 		return nil, err
 	}
 	if s.sealer.ledger, err = ledger.Open(ctx, s.config); err != nil {

@@ -46,12 +46,12 @@ type Annotation struct {
 }
 
 // Collect reads a job's raw output and a tar stream of its JUnit files, either
-// of which may be nil. The files are the paths in the commit.
+// of which may be nil. files lists the paths in the commit, and is called only if something names one.
 //
 // It returns at most 200 annotations, failures first and otherwise in the order
 // that they appeared, and how many more there were. An input that breaks off
 // gives what was found until then.
-func Collect(log, junitTar io.Reader, files []string) (found []Annotation, leftOut int) {
+func Collect(log, junitTar io.Reader, files func() []string) (found []Annotation, leftOut int) {
 	c := newCollector(files)
 	if log != nil {
 		c.readLog(log)
@@ -79,7 +79,7 @@ type collector struct {
 	leftOut int
 }
 
-func newCollector(files []string) *collector {
+func newCollector(files func() []string) *collector {
 	return &collector{tree: &tree{files: files}, kept: map[Level][]Annotation{}, seen: map[uint64]bool{}, seed: maphash.MakeSeed()}
 }
 

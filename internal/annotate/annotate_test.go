@@ -66,12 +66,12 @@ func brief(found []Annotation) []string {
 }
 
 func fromLog(log string) []string {
-	found, _ := Collect(strings.NewReader(log), nil, files)
+	found, _ := collectIn(strings.NewReader(log), nil, files)
 	return brief(found)
 }
 
 func fromJUnit(documents ...string) []string {
-	found, _ := Collect(nil, tarOf(documents...), files)
+	found, _ := collectIn(nil, tarOf(documents...), files)
 	return brief(found)
 }
 
@@ -108,7 +108,7 @@ func TestOutputOfRealTools(t *testing.T) {
 				t.Errorf("%s:\ngot  %q\nwant %q", name, got, want)
 			}
 		}
-		if found, _ := Collect(iotest.OneByteReader(strings.NewReader(log)), nil, files); !slices.Equal(brief(found), want) {
+		if found, _ := collectIn(iotest.OneByteReader(strings.NewReader(log)), nil, files); !slices.Equal(brief(found), want) {
 			t.Errorf("%s, a byte at a time: %q", name, brief(found))
 		}
 	}
@@ -167,7 +167,7 @@ func TestAChattyTestKeepsItsLastLines(t *testing.T) {
 
 func TestOnlyTheCommitsPlainPathsAreUsed(t *testing.T) {
 	log := "::error::no place\n::error file=b.go::absent\n::error file=x%0Ay::m\n::error file=\u202e.go::m\n"
-	if found, leftOut := Collect(strings.NewReader(log), nil, []string{"a.go", "x\ny", "\u202e.go"}); found != nil || leftOut != 0 {
+	if found, leftOut := collectIn(strings.NewReader(log), nil, []string{"a.go", "x\ny", "\u202e.go"}); found != nil || leftOut != 0 {
 		t.Errorf("got %v and %d", found, leftOut)
 	}
 }
@@ -220,7 +220,7 @@ func TestJUnitPlaces(t *testing.T) {
 		}
 	}
 	log := strings.NewReader("--- FAIL: T (0s)\n    calc_test.go:3: m\n")
-	if found, _ := Collect(log, tarOf(`<testcase name="T"><failure>calc_test.go:3: m</failure></testcase>`), files); len(found) != 1 {
+	if found, _ := collectIn(log, tarOf(`<testcase name="T"><failure>calc_test.go:3: m</failure></testcase>`), files); len(found) != 1 {
 		t.Errorf("one failure in both the log and a report gave %v", found)
 	}
 }
@@ -235,7 +235,7 @@ func TestJUnitIsBounded(t *testing.T) {
 		"many files":  append(make([]string, limits.files), failure),
 		"within":      {padding + " ", padding, padding, strings.Repeat("<a>", 5000) + failure},
 	} {
-		c := newCollector(files)
+		c := newCollector(func() []string { return files })
 		if c.readJUnitTar(tarOf(documents...), limits); (len(c.kept) == 1) != (name == "within") {
 			t.Errorf("%s: found %v", name, c.kept)
 		}
@@ -252,7 +252,7 @@ func TestB19FailuresComeFirstAndLimitsAreInBytes(t *testing.T) {
 	}
 	emoji := strings.Repeat("🔥", 1500)
 	fmt.Fprintf(&log, "::error file=a.go,title=%s::%[1]s\n", emoji)
-	found, leftOut := Collect(strings.NewReader(log.String()), nil, files)
+	found, leftOut := collectIn(strings.NewReader(log.String()), nil, files)
 	checkValid(t, found)
 	if len(found) != 200 || leftOut != 301 || !strings.HasSuffix(found[0].Message, "🔥…") || found[199].StartLine != 199 {
 		t.Errorf("%d found, %d left out, first %.40v", len(found), leftOut, found[0])
@@ -293,7 +293,7 @@ func TestMemoryDoesNotGrowWithTheLog(t *testing.T) {
 		"%d" + long, "a.go:%d:1: " + long + "\n", "=== RUN   T%d\n    a.go:1: " + long + "\n", "--- FAIL: T%d (0s)\n    a.go:1: " + long + "\n",
 	} {
 		log := &endless{format: format}
-		Collect(io.LimitReader(log, 64<<20), nil, files)
+		collectIn(io.LimitReader(log, 64<<20), nil, files)
 		if log.peak > 40<<20 {
 			t.Errorf("%.30q: %d MiB in use", format, log.peak>>20)
 		}
@@ -306,7 +306,7 @@ func BenchmarkLog(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			b.SetBytes(int64(len(log)))
 			for b.Loop() {
-				Collect(strings.NewReader(log), nil, files)
+				collectIn(strings.NewReader(log), nil, files)
 			}
 		})
 	}
@@ -341,14 +341,26 @@ func FuzzCollect(f *testing.F) {
 	}
 	f.Add("::error file=a.go,line=2,endLine=3,col=4,title=\x1b%0D::\xff%0A \n::error file=a.go::m\n::error file=a.go:: m\n::stop-commands::t\n::t::")
 	f.Fuzz(func(t *testing.T, input string) {
-		found, leftOut := Collect(strings.NewReader(input), tarOf(input), files)
+		found, leftOut := collectIn(strings.NewReader(input), tarOf(input), files)
 		checkValid(t, found)
 		reversed := slices.Clone(files)
 		slices.Reverse(reversed)
-		if again, n := Collect(strings.NewReader(input), tarOf(input), reversed); !reflect.DeepEqual(again, found) || n != leftOut {
+		if again, n := collectIn(strings.NewReader(input), tarOf(input), reversed); !reflect.DeepEqual(again, found) || n != leftOut {
 			t.Fatalf("first %v, then %v", found, again)
 		}
-		found, _ = Collect(nil, strings.NewReader(input), files)
+		found, _ = collectIn(nil, strings.NewReader(input), files)
 		checkValid(t, found)
+	})
+}
+
+func collectIn(log, junitTar io.Reader, files []string) ([]Annotation, int) {
+	return Collect(log, junitTar, func() []string { return files })
+}
+
+// Listing them starts git.
+func TestALogThatNamesNoPlaceNeedsNoFiles(t *testing.T) {
+	Collect(strings.NewReader("make test\nok\n"), nil, func() []string {
+		t.Error("the files were listed")
+		return nil
 	})
 }

@@ -19,7 +19,7 @@ const (
 
 // tree finds a commit's files by their paths, or by how those end. Each look-up returns "" for no file.
 type tree struct {
-	files []string
+	files func() []string
 	// byEnd is sorted from the last byte to the first, on first use.
 	byEnd []string
 }
@@ -36,7 +36,7 @@ func compareFromEnd(a, b string) int {
 // from returns the files from the first that could end in s.
 func (t *tree) from(s string) []string {
 	if t.files != nil {
-		t.byEnd = slices.DeleteFunc(slices.Clone(t.files), func(f string) bool {
+		t.byEnd = slices.DeleteFunc(slices.Clone(t.files()), func(f string) bool {
 			return len(f) > maxPath || strings.ContainsAny(f, "\t\n") || text.Plain(f) != f
 		})
 		slices.SortFunc(t.byEnd, compareFromEnd)

@@ -24,6 +24,8 @@ type Writer struct {
 	blobs                map[event.BlobKind]*Blob
 	limit, logged        units.Size
 	cut, midLine, ended  bool
+	// synced has the size of each of the three files that is durable.
+	synced [3]int64
 	// step is the index of the one that is running.
 	step *int
 	// lost is the first failure to keep something. The record then gets no teardown, and so cannot pass for whole.
@@ -143,7 +145,19 @@ func (w *Writer) Sync() error {
 	return w.note(w.sync())
 }
 
-func (w *Writer) sync() error { return errors.Join(w.log.Sync(), w.console.Sync(), w.events.Sync()) }
+// sync passes over a file that has not grown.
+func (w *Writer) sync() (failed error) {
+	for i, f := range [...]*os.File{w.log, w.console, w.events} {
+		info, err := f.Stat()
+		if err == nil && info.Size() != w.synced[i] {
+			if err = f.Sync(); err == nil {
+				w.synced[i] = info.Size()
+			}
+		}
+		failed = errors.Join(failed, err)
+	}
+	return failed
+}
 
 // Close makes the files durable.
 func (w *Writer) Close() error {
