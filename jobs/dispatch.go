@@ -20,6 +20,8 @@ const (
 	smallQueue  = 64
 	restPerLine = 250 * time.Microsecond
 	longestRest = 2 * time.Second
+	// missRest is the least rest after a job could not be claimed.
+	missRest = 10 * time.Millisecond
 	// readAheadJobs is how many jobs of a line are read at once, when its first has gone.
 	readAheadJobs = 16
 )

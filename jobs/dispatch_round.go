@@ -142,7 +142,8 @@ func (s *Service) grant(ctx context.Context, bids []*bid, alone bool) (missed bo
 		}
 	}
 	if missed = len(jobs) < len(workers); missed {
-		s.dispatcher.stale = true // a row that was only locked is still queued
+		// A row that was only locked is still queued. Others go first, so that it is not tried without a pause.
+		s.dispatcher.stale, s.dispatcher.rest = true, max(s.dispatcher.rest, missRest)
 	}
 	return missed, err
 }
