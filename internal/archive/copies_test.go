@@ -101,35 +101,42 @@ func TestACopyIsAlwaysAStartOfTheLog(t *testing.T) {
 
 // Whoever can write to the bucket can put anything in a piece.
 func TestNoPieceWritesOutsideItsRecord(t *testing.T) {
-	a := onFolder(t, t.TempDir(), t.TempDir())
-	words := []string{"", "log", "console", "events.jsonl", "seal.json", "news.json", "junit.tar", elsewhere, ".progress", "../", "/", "@", "@0", "@3", "@-1", "@99999999999"}
+	a, top := onFolder(t, t.TempDir(), t.TempDir()), t.TempDir()
+	dir := joblog.Dir(top + "/copy")
+	must.Do(t, os.Mkdir(string(dir), 0o700))
+	for _, name := range []string{"", "log", "seal.json", "news.json", "junit.tar", ".progress", "../log", "/log", "../junit.tar"} {
+		for _, end := range []string{"", elsewhere, "@", "@0", "@3", "@-1", "@9999999", "@0" + elsewhere} {
+			if err := a.apply(dir, []member{{name + end, []byte("abc")}}); err != nil && !errors.Is(err, ErrMismatch) {
+				t.Errorf("%q: %v", name+end, err)
+			}
+		}
+	}
+	var written []string
+	must.Do(t, fs.WalkDir(os.DirFS(top), ".", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			written = append(written, fmt.Sprint(path, ":", must.Get(entry.Info()).Size()))
+		}
+		return err
+	}))
+	must.Equal(t, "written", strings.Join(written, " "), "copy/junit.tar:3 copy/junit.tar.elsewhere:3 copy/log:6 copy/news.json:3")
+}
+
+func TestAPackComesBackWholeOrBounded(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
-		top := t.TempDir()
-		dir := joblog.Dir(top + "/copy")
-		must.Do(t, os.Mkdir(string(dir), 0o700))
-		var members []member
-		for range rapid.IntRange(1, 4).Draw(r, "members") {
-			name := strings.Join(rapid.SliceOfN(rapid.SampledFrom(words), 1, 3).Draw(r, "name"), "")
-			members = append(members, member{strings.TrimRight(name, "/"), []byte("abc")})
+		members := rapid.SliceOfN(rapid.Custom(func(r *rapid.T) member {
+			return member{rapid.StringMatching(`[a-z.@0-9]{1,120}`).Draw(r, "name"), rapid.SliceOf(rapid.Byte()).Draw(r, "data")}
+		}), 1, 4).Draw(r, "members")
+		data := must.Get(io.ReadAll(must.Get(pack(members))))
+		if got := must.Get(unpack(data)); fmt.Sprint(got) != fmt.Sprint(members) {
+			r.Fatalf("got %v", got)
 		}
-		packed, err := pack(members)
-		must.Do(t, err)
-		data := must.Get(io.ReadAll(packed))
-		if rapid.IntRange(0, 3).Draw(r, "damage") == 3 {
-			data[rapid.IntRange(0, 511).Draw(r, "at")] ^= 0xff
-			data = data[:rapid.IntRange(0, len(data)).Draw(r, "length")]
-		}
-		if piece, err := unpack(data); err == nil {
-			if err := a.apply(dir, piece); err != nil && !errors.Is(err, ErrMismatch) {
-				r.Fatal(err)
+		data[rapid.IntRange(0, len(data)-1).Draw(r, "at")] = rapid.Byte().Draw(r, "damage")
+		data = data[:rapid.IntRange(0, len(data)).Draw(r, "length")]
+		left, _ := unpack(data)
+		for _, m := range left {
+			if len(m.data) > len(data) {
+				r.Fatalf("%d bytes came out of %d", len(m.data), len(data))
 			}
 		}
-		must.Do(t, filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
-			if name := entry.Name(); err == nil && !entry.IsDir() &&
-				(filepath.Dir(path) != string(dir) || name == "seal.json" || name[0] == '.' || must.Get(entry.Info()).Size() > 12) {
-				r.Fatalf("it has written %s", path)
-			}
-			return err
-		}))
 	})
 }
