@@ -23,7 +23,7 @@ func TestA30LogIsCutMarkedAndStillDrained(t *testing.T) {
 	must.Do(t, w.Close())
 	must.Equal(t, "log", dir.Tail(1000), "1234123412\n[firebreak: the log was cut at 10B (limits.log)]\n")
 	must.Equal(t, "tail", dir.Tail(6), "log)]\n")
-	must.Equal(t, "limits reported", len(must.Get(Report(state, store.Job{ID: "job"})).Limits), 1)
+	must.Equal(t, "limits reported", len(must.Get(dir.Report(store.Job{ID: "job"})).Limits), 1)
 }
 
 func TestA26OutputAddsNoRecord(t *testing.T) {
@@ -36,7 +36,7 @@ func TestA26OutputAddsNoRecord(t *testing.T) {
 	}
 	must.Get(w.events.WriteString(`{"torn`))
 	must.Do(t, w.Close())
-	r := must.Get(Report(state, store.Job{ID: "job"}))
+	r := must.Get(dir.Report(store.Job{ID: "job"}))
 	must.Equal(t, "conclusion", r.Conclusion, "")
 	must.Equal(t, "hosts", len(r.Egress), 0)
 	must.Equal(t, "whole lines", strings.Count(string(must.Get(os.ReadFile(dir.Events()))), "\n"), 1)
@@ -44,7 +44,7 @@ func TestA26OutputAddsNoRecord(t *testing.T) {
 
 func TestAnnotationsOfTheFirstReleaseAreRead(t *testing.T) {
 	dir := Dir(t.TempDir())
-	must.Write(t, dir.annotations(), `[{"path":"a.go","start_line":1,"end_line":1,"annotation_level":"failure","message":"m"}]`)
+	must.Write(t, dir.Path(AnnotationsFile), `[{"path":"a.go","start_line":1,"end_line":1,"annotation_level":"failure","message":"m"}]`)
 	kept, ok := dir.Annotations()
 	must.Equal(t, "read", ok && len(kept.List) == 1 && kept.List[0].Path == "a.go", true)
 }
