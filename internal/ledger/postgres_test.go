@@ -42,6 +42,7 @@ func TestARecordThatIsTwiceInABatchIsSealedOnce(t *testing.T) {
 	second.Attempt++
 	entries := must.Get(h.SealAll(t.Context(), []ledger.Unsealed{{Job: jobOf("a")}, {Job: second}, {Job: jobOf("a")}}))
 	must.Equal(t, "entries", fmt.Sprint(entries[0].Index, entries[1].Index, entries[2].Index, must.Get(h.Size(t.Context()))), "0 1 0 2")
+	must.Equal(t, "in one commit", entries[1].Time, entries[0].Time)
 	must.Equal(t, "problems", h.problems(), "")
 }
 
