@@ -1,9 +1,11 @@
 package ledger_test
 
 import (
+	"database/sql"
 	"encoding/json"
 	"fmt"
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/secure-systems-lab/go-securesystemslib/dsse"
@@ -150,4 +152,16 @@ func TestARotationThatIsCutShortLeavesAKey(t *testing.T) {
 	must.Equal(t, "the key in place", record.PublicOf(h.privateKey()), made)
 	must.Equal(t, "the old key is there", string(must.Get(os.ReadFile(h.keyFile()))) == old, false)
 	must.Equal(t, "mode", must.Get(os.Stat(h.keyFile())).Mode(), 0o600)
+}
+
+func TestNobodyWritesWhileTheLedgerIsStill(t *testing.T) {
+	h := newHost(t)
+	other := must.Get(sql.Open("sqlite", filepath.Join(h.state, "audit", "ledger.db"))) // which does not wait for a lock
+	defer other.Close()
+	write := func([]byte) error {
+		_, err := other.ExecContext(t.Context(), `UPDATE keys SET created = created`)
+		return err
+	}
+	must.Fail(t, h.Still(t.Context(), write), "database is locked")
+	must.Do(t, write(nil))
 }
