@@ -184,7 +184,9 @@ func lastOf(m actions.Machine) (end runner.End) {
 func (r *rig) expectLost(m actions.Machine, v *vm, why string) {
 	r.t.Helper()
 	end := lastOf(m)
-	must.Equal(r.t, "its end", end.Exit, runner.Lost)
+	if end.Exit != runner.Lost {
+		r.t.Fatalf("it is not lost, but ended as %+v", end)
+	}
 	must.Equal(r.t, "its cause", end.Outcome.Cause, event.CauseInterrupted)
 	must.Contain(r.t, end.Message, why)
 	must.Equal(r.t, "Destroy says that it is lost", errors.Is(m.Destroy(), actions.ErrLost), true)
