@@ -51,6 +51,6 @@ func (w *Worker) read(v value, file func(string) (string, error)) {
 		"labels":     func(v value) { w.Labels = jobfile.ReadLabels(v) },
 	}, yamlfile.Hints{"token": `is not taken here, as this file is not kept secret; put it in a file, and name that with "token_file"`, "socket": `is control's, and goes under "workers"`})
 	if len(w.Labels) > 0 && len(w.Control) > 0 {
-		v.Fail("a worker that dials control cannot choose its labels; remove worker.labels, and give them with `firebreak workers` on a control node")
+		v.Fail("a worker that dials control cannot choose its labels; remove worker.labels, and give them with `firebreak workers label` on a control node")
 	}
 }

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"strings"
 	"time"
 )
 
@@ -18,10 +17,9 @@ func (s *Store) Peers(ctx context.Context) (peers []Peer, revoked []string, err 
 	all, err := s.Workers(ctx)
 	for _, w := range all {
 		// One inside a node is listed under that node's id, which is another after each start.
-		_, node, inNode := strings.Cut(w.Name, ":")
 		if !w.Revoked.IsZero() {
 			revoked = append(revoked, w.Name)
-		} else if silent := s.now().Sub(w.Seen); !w.Seen.IsZero() && (!inNode || node != s.node && silent < 2*LeaseTime) {
+		} else if silent := s.now().Sub(w.Seen); !w.Seen.IsZero() && (!w.InNode() || w.Name != NodeWorker(s.node) && silent < 2*LeaseTime) {
 			peers = append(peers, Peer{Worker{Name: w.Name, Labels: w.Labels, Arch: w.Status.Arch, CPUs: w.Status.CPUs, Memory: w.Status.Memory}, silent})
 		}
 	}

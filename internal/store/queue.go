@@ -96,8 +96,9 @@ func (s *Store) QueueChanged() <-chan struct{} { return s.queueChanged }
 // Contenders returns the running native jobs, and the first job of each line.
 // It hops from line to line in an index, so the depth of the queue does not matter.
 func (s *Store) Contenders(ctx context.Context) ([]Contender, error) {
-	// With ">" on the line alone, SQLite would pass over each job of the line before.
-	next := `(SELECT n.seq` + s.fromReady() + `AND (` + lineColumns + `) >= (j.repository_id, j.author_id, j.placement, j.cpus, j.memory, j.disk + 1)` + inLineOrder + `LIMIT 1)`
+	// SQLite seeks by a whole row only if that is of expressions, and with ">" would still pass over each job of the line before.
+	const beyond = `(j.repository_id + 0, j.author_id + 0, j.placement || '', j.cpus + 0, j.memory + 0, j.disk + 1)`
+	next := `(SELECT n.seq` + s.fromReady() + `AND (` + lineColumns + `) >= ` + beyond + inLineOrder + `LIMIT 1)`
 	return query(ctx, s.reader, scanContender, `WITH RECURSIVE firsts (seq) AS (
 			SELECT (SELECT n.seq`+s.fromReady()+inLineOrder+`LIMIT 1)
 			UNION ALL
