@@ -132,6 +132,7 @@ func (s *Service) grant(ctx context.Context, bids []*bid, alone bool) (missed bo
 	jobs, err := s.store.ClaimAll(ctx, workers)
 	for _, job := range jobs {
 		b := byJob[job.ID]
+		s.metrics.Claimed(job, b.job.WaitsFor)
 		a := &attempt{job: job, worker: b.Name, claimed: time.Now()}
 		a.publishing.Go(func() {
 			s.publish(context.WithoutCancel(ctx), a, len(s.credentialsFor(job)) > 0)

@@ -70,6 +70,7 @@ func (s *Service) expireLeases(ctx context.Context, all bool) error {
 	expired, err := s.store.ExpireLeases(ctx, all)
 	for _, l := range expired {
 		s.log.WithField("job", l.Job).Warn("job lost its worker")
+		s.metrics.LeaseLost()
 		if a, stale := s.attempt(l); stale == nil {
 			s.abandon(ctx, a)
 		}

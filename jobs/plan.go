@@ -36,6 +36,7 @@ func (p *planning) plan(ctx context.Context, r request, earlier error) error {
 	if err == nil {
 		found, err = p.gather(ctx, r)
 	}
+	err = p.blameDisk(err)
 	_, passing := patience(ctx, err)
 	jobs, gate := decide(found, p.config) // after an error only the gate is of use
 	switch {

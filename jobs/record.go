@@ -23,6 +23,7 @@ func (s *Service) record(ctx context.Context, a *attempt, events ...event.Event)
 			err = s.conceal(ctx, a, e)
 		}
 		if err == nil {
+			s.metrics.Event(&e)
 			err = a.record.Append(e)
 		}
 	}
@@ -78,6 +79,7 @@ func (s *Service) conclude(ctx context.Context, a *attempt, outcome event.Outcom
 		outcome = event.Fault(event.CauseRecord, "the job's output could not be recorded: "+err.Error())
 	}
 	a.outcome = &outcome
+	s.metrics.Ended(outcome)
 	return outcome
 }
 

@@ -67,6 +67,8 @@ func (f *fakeMachines) Capacity() (int, units.Size, error) { return f.cpus, f.me
 func (f *fakeMachines) FreeMemory() (units.Size, error)    { return f.memory, nil }
 func (f *fakeMachines) Room() (units.Size, error)          { return units.Size(f.disk.Load()), nil }
 
+func (*fakeMachines) Full() bool { return false }
+
 func (f *fakeMachines) specs() []jobfile.Spec {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -61,6 +61,15 @@ type runnerRecord struct {
 
 func (r *runnerRecord) Stops() <-chan event.Outcome { return r.stops }
 
+func (r *runnerRecord) Job() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.attempt == nil {
+		return ""
+	}
+	return r.attempt.job.ID
+}
+
 func (r *runnerRecord) stop(outcome event.Outcome) {
 	select {
 	case r.stops <- outcome:
@@ -161,6 +170,7 @@ func (r *runnerRecord) open(ctx context.Context, job store.Job) error {
 				err = json.Unmarshal(data, &e)
 			}
 			if err == nil {
+				r.s.metrics.Event(&e)
 				err = w.Append(e)
 			}
 		}

@@ -55,7 +55,7 @@ func (s *Service) keepSealing(ctx context.Context, woken <-chan struct{}, sealSo
 		if err == nil {
 			failures = 0
 		} else if ctx.Err() == nil {
-			s.log.WithError(err).Error("a record has no seal yet")
+			s.logOf(err).Error("a record has no seal yet")
 			failures++
 			wait = min(store.Backoff(failures), sealRetry)
 		}
@@ -75,7 +75,7 @@ func (s *Service) sealLast(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSeals)
 	defer cancel()
 	if _, err := s.sealSome(ctx, false); err != nil {
-		s.log.WithError(err).Warn("a record will get its seal at the next start")
+		s.logOf(err).Warn("a record will get its seal at the next start")
 	}
 }
 
@@ -116,7 +116,7 @@ func (s *Service) seal(ctx context.Context, attempts ...store.Attempt) (sealed i
 	var records []ledger.Unsealed
 	for _, a := range attempts {
 		if r, failed := s.unsealed(ctx, a); failed != nil {
-			err = cmp.Or(err, fmt.Errorf("job %s, attempt %d: %w", a.Job, a.Number, failed))
+			err = cmp.Or[error](err, jobError{a.Job, fmt.Errorf("job %s, attempt %d: %w", a.Job, a.Number, failed)})
 		} else {
 			records = append(records, r)
 		}
@@ -124,7 +124,7 @@ func (s *Service) seal(ctx context.Context, attempts ...store.Attempt) (sealed i
 	entries, failed := s.sealer.ledger.SealAll(ctx, records)
 	for _, e := range entries {
 		if unnoted := s.store.SetSeal(ctx, e.Seal.Job, e.Seal.Attempt, string(e.Seal.Digest)); unnoted != nil {
-			failed = cmp.Or(failed, unnoted)
+			failed = cmp.Or[error](failed, jobError{e.Seal.Job, unnoted})
 		} else {
 			sealed++
 		}

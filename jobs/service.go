@@ -25,7 +25,9 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/github"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
+	"github.com/firebreak-ci/firebreak/internal/logging"
 	"github.com/firebreak-ci/firebreak/internal/machine"
+	"github.com/firebreak-ci/firebreak/internal/metrics"
 	"github.com/firebreak-ci/firebreak/internal/source"
 	"github.com/firebreak-ci/firebreak/internal/store"
 )
@@ -40,6 +42,9 @@ type Service struct {
 	github  *github.App
 	mirrors *source.Mirrors
 	log     *logrus.Entry
+	// metrics is nil unless they are served.
+	metrics *metrics.Metrics
+	disk    diskState
 
 	// progressEvery is the least time between two updates of a running job's Check.
 	progressEvery time.Duration
@@ -115,10 +120,11 @@ func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 	workers := river.NewWorkers()
 	river.AddWorker(workers, river.WorkFunc(s.planDelivery))
 	river.AddWorker(workers, river.WorkFunc(s.planCommand))
-	riverLog := s.log.WriterLevel(logrus.WarnLevel)
-	stopTasks, err := s.store.StartTasks(ctx, workers, slog.New(slog.NewTextHandler(riverLog, &slog.HandlerOptions{Level: slog.LevelError})))
+	s.disk.stopping = make(chan struct{})
+	s.lookAtDisk()
+	stopTasks, err := s.store.StartTasks(ctx, workers, logging.Slog(s.log, slog.LevelError))
 	if err != nil {
-		_, _ = riverLog.Close(), s.sealer.ledger.Close()
+		_ = s.sealer.ledger.Close()
 		return nil, err
 	}
 	stopMirrors := s.mirrors.Keep()
@@ -132,13 +138,14 @@ func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 	background.Go(func() { s.keepArchive(ctx) })
 	background.Go(func() { s.prepareMirrors(ctx) })
 	background.Go(func() { s.explainQueue(ctx) })
+	background.Go(func() { s.watchDisk(ctx) })
 	return func() {
 		cancel()
 		background.Wait()
 		stopTasks()
 		stopMirrors()
 		s.sealLast(ctx)
-		_, _ = riverLog.Close(), s.sealer.ledger.Close()
+		_ = s.sealer.ledger.Close()
 	}, nil
 }
 

@@ -83,12 +83,13 @@ func (w sharedRoom) Reserve(r jobfile.Rights, spare bool) (release func(), lacks
 }
 
 func (w sharedRoom) refusal(size store.Contender, spare bool) string {
-	var free room
+	measure := w.idleRoom
 	if w.busy() {
-		var err error
-		if free, err = w.measure(); err != nil {
-			return "the host's room cannot be measured: " + err.Error()
-		}
+		measure = w.measure
+	}
+	free, err := measure()
+	if err != nil {
+		return "the host's room cannot be measured: " + err.Error()
 	}
 	const others = "other jobs and runners leave "
 	switch free.lacks(size) {

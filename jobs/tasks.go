@@ -81,7 +81,7 @@ func (s *Service) planDelivery(ctx context.Context, task *river.Job[store.PlanTa
 }
 
 func (s *Service) planCommand(ctx context.Context, task *river.Job[store.CommandTask]) error {
-	p := &planning{Service: s, config: s.config.Now(), log: s.log.WithField(string(task.Args.Verb), task.Args.Job), origin: fromCommand + task.Args.ID}
+	p := &planning{Service: s, config: s.config.Now(), log: s.log.WithField(string(task.Args.Verb), task.Args.Job).WithField("job", task.Args.Job), origin: fromCommand + task.Args.ID}
 	job, err := s.store.Job(ctx, task.Args.Job)
 	if err != nil {
 		return p.verdict(ctx, databaseError{err})
@@ -99,6 +99,9 @@ func (s *Service) planCommand(ctx context.Context, task *river.Job[store.Command
 func (p *planning) run(ctx context.Context, task *rivertype.JobRow, id int64, do func(context.Context) error) error {
 	known, _ := p.repositories.LoadOrStore(id, &repository{busy: make(chan struct{}, 1)})
 	p.repo, p.lastAttempt = known.(*repository), task.Attempt >= task.MaxAttempts
+	if _, spent := p.lookAtDisk(); spent != nil {
+		return p.verdict(ctx, errDiskSpent)
+	}
 	turn := time.After(time.Second)
 	select {
 	case p.repo.busy <- struct{}{}:
@@ -144,6 +147,9 @@ func (p *planning) verdict(ctx context.Context, err error) error {
 	if errors.Is(err, github.ErrUninstalled) {
 		p.log.Info("delivery starts no job: " + err.Error())
 		return nil
+	}
+	if p.outlastDisk() {
+		return river.JobSnooze(0)
 	}
 	wait, ok := patience(ctx, err)
 	if !ok && p.lastAttempt {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -26,6 +27,8 @@ type machines interface {
 	FreeMemory() (units.Size, error)
 	// Room is the free disk space.
 	Room() (units.Size, error)
+	// Full says that even without VMs there is no room for a job of the default size, and that there could be.
+	Full() bool
 	// Expect returns at once, and has a VM started that a job may soon take.
 	Expect(machine.Shape)
 	execute(context.Context, jobfile.Spec, machine.Source, event.Sink) (event.Outcome, teardown)
@@ -46,6 +49,8 @@ type worker struct {
 	log        *logrus.Entry
 
 	sharing
+	// full is what the log last heard of the disk.
+	full atomic.Bool
 
 	mu sync.Mutex
 	// taken is what running jobs and the pools' runners have. Its disk is only what they may take and have not yet.
@@ -78,7 +83,7 @@ func (w *worker) endClaim() {
 	}
 }
 
-// claim takes a job and its room. While nothing runs, and no runner is ahead of it, that is any job.
+// claim takes a job and its room. While nothing runs, and no runner is ahead of it, that is any job, unless the disk is full.
 func (w *worker) claim(ctx context.Context) (a assignment, err error) {
 	ctx, remeasure := context.WithCancel(ctx)
 	defer remeasure()
@@ -94,9 +99,12 @@ func (w *worker) claim(ctx context.Context) (a assignment, err error) {
 	runner, waits := w.first()
 	ahead := waits && w.runnersNext
 	if ahead || w.busy() {
-		if free, err = w.measure(); err != nil {
-			return a, err
-		}
+		free, err = w.measure()
+	} else {
+		free, err = w.idleRoom()
+	}
+	if err != nil {
+		return a, err
 	}
 	if ahead {
 		free = free.less(runner, w.recordSize)

@@ -33,10 +33,10 @@ func (l *life) destroy() (_ event.Teardown, lost bool) {
 		err = l.machine.Destroy()
 	}
 	if errors.Is(err, ErrLost) {
-		l.log.Warn(err)
+		l.jobLog().Warn(err)
 		return event.Teardown{Error: err.Error()}, true
 	} else if err != nil {
-		l.log.WithError(err).Error("the runner's VM was not wholly removed")
+		l.jobLog().WithError(err).Error("the runner's VM was not wholly removed")
 		return event.Teardown{Error: err.Error()}, false
 	}
 	return event.Teardown{Confirmed: true}, false

@@ -209,6 +209,7 @@ func (r *record) Add(event.Event) error { return r }
 func (r *record) Error() string         { return "a record" }
 
 func (r *record) Stops() <-chan event.Outcome { return r.stops }
+func (*record) Job() string                   { return "j1" }
 
 func (r *record) Name(_ context.Context, runner github.Runner, job Job) error {
 	r.host.Lock()

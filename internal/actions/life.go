@@ -140,7 +140,7 @@ func (l *life) live(ctx context.Context) {
 	}
 	l.locked(func() { delete(l.lives, l.name) })
 	if err := l.record.Close(ctx, Ending{Runner: l.registration(), Used: l.used, Outcome: l.outcome, Teardown: teardown, Lost: lost}); err != nil {
-		l.log.WithError(err).Error("the runner's record cannot be closed")
+		l.jobLog().WithError(err).Error("the runner's record cannot be closed")
 	}
 	l.locked(func() { l.unclosed-- })
 	l.changed.ring()
@@ -344,7 +344,7 @@ func (l *life) supervise(ctx context.Context, now view) (wake time.Time, over bo
 	if !now.completed.IsZero() {
 		// The job is GitHub's to conclude now, whichever deadline ends the VM.
 		if wake = earlier(wake, now.completed.Add(lingerTimeout)); !time.Now().Before(wake) {
-			l.log.Warn("the runner did not exit after its job, and is destroyed")
+			l.jobLog().Warn("the runner did not exit after its job, and is destroyed")
 			return wake, true
 		}
 		return wake, false

@@ -149,7 +149,7 @@ func (l *life) giveUp(now view) {
 		outcome.Message = sentence(outcome.Message + ": " + l.obstacle.Error())
 	}
 	l.outcome = &outcome
-	l.log.Error(outcome.Message)
+	l.jobLog().Error(outcome.Message)
 }
 
 // checkBusy makes a runner idle again whose job has been taken back.
@@ -238,7 +238,7 @@ func (l *life) admit(ctx, step context.Context, workflowJob github.WorkflowJob) 
 		target = *l.pool.target
 		l.pool.prove(l, true)
 	})
-	log := l.log.WithFields(logrus.Fields{"repository": job.Repository.FullName, "workflow_job": job.ID})
+	log := l.jobLog().WithFields(logrus.Fields{"repository": job.Repository.FullName, "workflow_job": job.ID})
 	if refusal := l.o.Policy.Admit(target, l.terms, job); refusal != nil {
 		l.outcome = &event.Outcome{Conclusion: event.Failure, Cause: event.CauseRefused, ExitCode: 1, Message: sentence(refusal.Error())}
 		log.Warn("refused a job: " + l.outcome.Message)
@@ -252,6 +252,13 @@ func (l *life) admit(ctx, step context.Context, workflowJob github.WorkflowJob) 
 	l.machine.Admit()
 	log.Info("admitted a job")
 	return false, nil
+}
+
+func (l *life) jobLog() *logrus.Entry {
+	if l.record == nil || l.record.Job() == "" {
+		return l.log
+	}
+	return l.log.WithField("job", l.record.Job())
 }
 
 func (l *life) nameRecord(ctx context.Context, workflowJob github.WorkflowJob) (job Job, err error) {

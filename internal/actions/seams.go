@@ -88,6 +88,8 @@ type Record interface {
 	Add(event.Event) error
 	// Name makes the record durable under its job. After an error it can be called again, and the job must not be admitted.
 	Name(context.Context, github.Runner, Job) error
+	// Job returns the id of its job, once it has one.
+	Job() string
 	// Stops delivers an outcome if the job is to be ended: an operator has cancelled it, or its record is lost.
 	Stops() <-chan event.Outcome
 	// Close is called once, after the VM is destroyed. It can take minutes: it waits for GitHub's conclusion, and fetches

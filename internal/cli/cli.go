@@ -50,7 +50,7 @@ func commands(ownSignals func()) (root, run *cobra.Command) {
 	}
 	root.SetVersionTemplate("{{.Version}}\n")
 	run = runCommand()
-	root.AddCommand(run, serveCommand(ownSignals), jobsCommand(), poolsCommand(), auditCommand(), tokenCommand(), workersCommand(), imageCommand(), runnerCommand(), cacheCommand(), initCommand(), lintCommand(), schemaCommand(), doctorCommand(), selftestCommand(), setupCommand(), &cobra.Command{
+	root.AddCommand(run, serveCommand(ownSignals), jobsCommand(), poolsCommand(), auditCommand(), tokenCommand(), workersCommand(), imageCommand(), runnerCommand(), cacheCommand(), diskCommand(), initCommand(), lintCommand(), schemaCommand(), doctorCommand(), selftestCommand(), setupCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) { fmt.Println(versionLine()) },
 	})

@@ -31,8 +31,14 @@ func doctorCommand() *cobra.Command {
 	var backend string
 	cmd := &cobra.Command{Use: "doctor", Short: "Check this host by booting a real VM, and say how to fix what is wrong", Args: cobra.NoArgs}
 	cmd.Flags().StringVar(&backend, "backend", "", "the `VMM`: auto, firecracker or qemu")
+	role := cmd.Flags().String("role", "", "check only what this `ROLE` needs, control or worker (default both)")
+	strict := cmd.Flags().Bool("strict", false, "exit 1 after a warning too")
 	configFile := addHostConfigFlag(cmd, configUsage)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		roles, err := config.ParseRole(*role)
+		if err != nil {
+			return fmt.Errorf("--role: %w", err)
+		}
 		c, err := configFile.loadOrDefault()
 		if err != nil {
 			return err
@@ -41,11 +47,10 @@ func doctorCommand() *cobra.Command {
 			return err
 		}
 		d := &doctor{}
-		d.examineFiles(c)
-		if d.examine(cmd.Context(), c); c.GitHub.AppID != 0 {
-			d.examineDaemon(cmd.Context(), c)
+		if err := d.examineRoles(cmd.Context(), c, roles); err != nil {
+			return err
 		}
-		if d.failed {
+		if d.failed || d.warned && *strict {
 			return exitStatus(exitFailure)
 		}
 		return nil
@@ -53,7 +58,12 @@ func doctorCommand() *cobra.Command {
 	return cmd
 }
 
-type doctor struct{ failed bool }
+type doctor struct{ failed, warned bool }
+
+func (d *doctor) warn(subject, detail string) {
+	d.warned = true
+	printFinding("warn", subject, detail)
+}
 
 // check prints one finding, and reports whether it is good.
 func (d *doctor) check(subject, found string, err error) bool {
@@ -70,14 +80,22 @@ func printFinding(status, subject, detail string) {
 	fmt.Printf("%-4s  %-9s  %s\n", status, subject, strings.ReplaceAll(text.Plain(detail), "\n", "\n"+strings.Repeat(" ", 17)))
 }
 
-func (d *doctor) examine(ctx context.Context, c *config.Config) {
-	for _, tool := range [][2]string{{"git", "git"}, {"mkfs.ext4", "e2fsprogs"}, {"prlimit", "util-linux"}} {
+func (d *doctor) examineTools(roles config.Roles) {
+	tools := [][2]string{{"git", "git"}, {"prlimit", "util-linux"}}
+	if roles.Worker {
+		tools = append(tools, [2]string{"mkfs.ext4", "e2fsprogs"})
+	}
+	for _, tool := range tools {
 		path, err := exec.LookPath(tool[0])
 		if err != nil {
 			err = fmt.Errorf("not on PATH; run `apt-get install %s`", tool[1])
 		}
 		d.check(tool[0], path, err)
 	}
+}
+
+// examine is told whether the host is to serve strangers, or only to run its user's own jobs.
+func (d *doctor) examine(ctx context.Context, c *config.Config, serves bool) {
 	agent, err := machine.FindAgent()
 	if !d.check("agent", agent, err) || !d.check("user", "root", machine.CheckRoot()) {
 		return
@@ -94,10 +112,10 @@ func (d *doctor) examine(ctx context.Context, c *config.Config) {
 	}
 	d.check("back end", fmt.Sprintf("%s %s, with cgroup v%d", host.Backend.Name, host.Backend.Version, cgroup.Version()), nil)
 	for _, warning := range host.Backend.Warnings {
-		printFinding("warn", "back end", warning)
+		d.warn("back end", warning)
 	}
 	d.examineVM(ctx, host)
-	if err := daemon.CheckEmulation(host); err != nil && c.GitHub.AppID != 0 {
+	if err := daemon.CheckEmulation(host); err != nil && serves {
 		d.check("daemon", "", err)
 	}
 }
@@ -124,11 +142,11 @@ func (d *doctor) examineVM(ctx context.Context, host *machine.Host) {
 }
 
 // examineFiles covers what `run` uses too, so it does not wait for an App.
-func (d *doctor) examineFiles(c *config.Config) {
+func (d *doctor) examineFiles(c *config.Config, roles config.Roles) {
 	if len(c.Egress.CAFiles) > 0 || c.Egress.ProxyCredentialsFile != "" {
 		d.check("uplink", "the files of egress.ca_files and the proxy's login can be read", c.Egress.CheckFiles())
 	}
-	if len(c.Credentials) > 0 {
+	if len(c.Credentials) > 0 && roles.Control {
 		d.check("secrets", "each credential's can be read", c.Credentials.Check())
 	}
 	if len(c.Credentials) > 0 || c.Egress.ProxyCredentialsFile != "" || c.GitHub.AppID != 0 {
@@ -155,13 +173,17 @@ func (d *doctor) examineDaemon(ctx context.Context, c *config.Config) {
 		}
 	}
 	d.examineSignIn(c, registered)
-	if ledger.Exists(c) {
-		d.check("audit", "the ledger can be signed", owner.Do(c, func() error { return examineAudit(ctx, c) }))
+	var answers bool
+	if err := owner.Do(c, func() error { answers = d.examineState(ctx, c); return nil }); err != nil {
+		d.check("state", "", err)
+	}
+	if answers && ledger.Exists(c) {
+		d.check("audit", "the ledger can be signed", owner.Do(c, func() error { return d.examineAudit(ctx, c) }))
 	}
 }
 
 // examineAudit warns of what `audit status` would.
-func examineAudit(ctx context.Context, c *config.Config) error {
+func (d *doctor) examineAudit(ctx context.Context, c *config.Config) error {
 	l, err := ledger.Open(ctx, c)
 	if err != nil {
 		return err
@@ -180,18 +202,18 @@ func examineAudit(ctx context.Context, c *config.Config) error {
 	}
 	status, err := readKeepingStatus(ctx, c, db, l)
 	for _, trouble := range status.troubles() {
-		printFinding("warn", "audit", trouble)
+		d.warn("audit", trouble)
 	}
 	return err
 }
 
 func (d *doctor) examineSignIn(c *config.Config, app github.Registration) {
 	if u, err := url.Parse(c.PublicURL); err == nil && u.Path != "" {
-		printFinding("warn", "pages", "they need the root of a host, and public_url has a path; give Firebreak a host name of its own")
+		d.warn("pages", "they need the root of a host, and public_url has a path; give Firebreak a host name of its own")
 	}
 	callback := cmp.Or(c.PublicURL, "PUBLIC_URL") + github.CallbackPath
 	if c.GitHub.ClientID == "" {
-		printFinding("warn", "sign-in", "it is not set up, so only tokens open what is not public\nin the App's settings, add the callback URL "+callback+
+		d.warn("sign-in", "it is not set up, so only tokens open what is not public\nin the App's settings, add the callback URL "+callback+
 			" and generate a client secret\nthen set github.client_id and github.client_secret_file")
 		return
 	}
@@ -206,14 +228,14 @@ func (d *doctor) examineCertificate(c *config.Config) {
 	leaf, err := daemon.Certificate(c)
 	switch {
 	case errors.Is(err, daemon.ErrNotIssued):
-		printFinding("warn", "TLS", err.Error())
+		d.warn("TLS", err.Error())
 	case err != nil:
 		d.check("TLS", "", err)
 	// Renewal is commonly due with a third of the life left.
 	case time.Until(leaf.NotAfter) < min(leaf.NotAfter.Sub(leaf.NotBefore)/4, 21*24*time.Hour):
-		printFinding("warn", "TLS", "the certificate expires on "+leaf.NotAfter.Format(time.DateOnly)+"; check that it gets renewed")
+		d.warn("TLS", "the certificate expires on "+leaf.NotAfter.Format(time.DateOnly)+"; check that it gets renewed")
 	case c.PublicURL == "":
-		printFinding("warn", "TLS", "the certificate's name cannot be checked; set public_url")
+		d.warn("TLS", "the certificate's name cannot be checked; set public_url")
 	default:
 		d.check("TLS", fmt.Sprintf("the certificate is for %s, until %s", c.PublicHost(), leaf.NotAfter.Format(time.DateOnly)), nil)
 	}

@@ -34,10 +34,10 @@ func (d *doctor) examinePools(ctx context.Context, c *config.Config, app *github
 			printFinding("note", "pool", fmt.Sprintf("the group %q allows no public repository, so their jobs for %s would stay queued", group.Name, p.Name))
 		}
 		for _, warning := range p.Warnings {
-			printFinding("warn", "pool", fmt.Sprintf("%s: %s", p.Name, warning))
+			d.warn("pool", fmt.Sprintf("%s: %s", p.Name, warning))
 		}
 		if time.Now().Before(p.ObserveUntil) {
-			printFinding("warn", "pool", fmt.Sprintf("%s is observing until %s, so its jobs may reach every public host", p.Name, localTime(p.ObserveUntil)))
+			d.warn("pool", fmt.Sprintf("%s is observing until %s, so its jobs may reach every public host", p.Name, localTime(p.ObserveUntil)))
 		}
 	}
 	statuses, _ := poolStatuses(ctx, c) // the ledger's check says what is wrong with the state folder
@@ -60,10 +60,10 @@ func (d *doctor) examineProgram(c *config.Config, pools []store.PoolStatus) {
 	case len(c.Actions.Pools) == 0:
 		return // a worker's file need not say whether it will be asked for runners
 	case c.Actions.Runner.Update:
-		printFinding("warn", "runner", "none is stored yet; the daemon downloads it, or run `firebreak runner update`")
+		d.warn("runner", "none is stored yet; the daemon downloads it, or run `firebreak runner update`")
 		return
 	}
 	if warning := programWarning(c, pools); d.check("runner", found, err) && warning != "" {
-		printFinding("warn", "runner", warning)
+		d.warn("runner", warning)
 	}
 }

@@ -2,14 +2,15 @@ package cli
 
 import (
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
 
-	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/daemon"
+	"github.com/firebreak-ci/firebreak/internal/logging"
 )
 
 // serveCommand calls ownSignals once it listens for signals itself, as they mean other things to the daemon.
@@ -26,13 +27,17 @@ func serveCommand(ownSignals func()) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		logger := logrus.New()
-		// Without colours every value is quoted, so a stranger's text cannot forge a line or reach the terminal.
-		logger.SetFormatter(&logrus.TextFormatter{DisableColors: true, FullTimestamp: true})
+		log := logging.New(c.Log, os.Stderr)
+		slog.SetDefault(logging.Slog(log, slog.LevelInfo)) // for libraries that log on their own
 		signals := make(chan os.Signal, 4)
 		signal.Notify(signals, daemon.Signals...)
 		ownSignals()
-		return daemon.Serve(cmd.Context(), daemon.Options{Signals: signals, Load: configFile.load, Config: c, Roles: roles, Release: releaseName(), Log: logrus.NewEntry(logger)})
+		err = daemon.Serve(cmd.Context(), daemon.Options{Signals: signals, Load: configFile.load, Config: c, Roles: roles, Release: releaseName(), Log: log})
+		if err != nil && c.Log.Format == config.LogJSON {
+			log.WithError(err).Error("the daemon has stopped")
+			return exitStatus(exitFailure)
+		}
+		return err
 	}
 	return cmd
 }

@@ -47,6 +47,8 @@ type Config struct {
 	Credentials  Credentials
 	Jobs         Jobs
 	Limits       Limits
+	Metrics      Metrics
+	Log          Log
 	Audit        Audit
 	Web          Web
 	Actions      Actions
@@ -134,6 +136,8 @@ type Limits struct {
 	FreeDisk                 units.Size
 	// Cache is the size of one job's cache, and is zero where caches are off. AllCaches bounds the stored ones.
 	Cache, AllCaches units.Size
+	// DiskBudget bounds mirrors, images, caches and snapshots together.
+	DiskBudget Budget
 }
 
 // JUnitLimit bounds a job's JUnit files. It is small, because control parses them.
@@ -160,6 +164,7 @@ func Default() *Config {
 		GitHub:   GitHub{URL: "https://github.com", APIURL: "https://api.github.com", RequestsPerHour: 3600, RedeliverEvery: 5 * time.Minute},
 		Approval: ApproveFirstTime,
 		Drain:    30 * time.Minute,
+		Log:      defaultLog(),
 		Audit:    defaultAudit(),
 		Web:      defaultWeb(),
 		Actions:  defaultActions(),
@@ -180,7 +185,7 @@ func Default() *Config {
 			Connections: 1024, Names: 4096, NetworkEvents: 100_000, Processes: 10_000,
 			DiskRate: 500 * units.MiB, DiskOps: 20_000, NetworkRate: 125 * units.MiB,
 			Upload: 8 * units.GiB, UploadPerHost: 4 * units.GiB,
-			FreeDisk: 256 * units.MiB,
+			FreeDisk: 256 * units.MiB, DiskBudget: Budget{Percent: 50},
 		},
 	}
 }

@@ -90,6 +90,8 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 			"ceiling":     section(sizeFields(&c.Jobs.Ceiling)),
 		}),
 		"limits":  c.Limits.read,
+		"metrics": c.Metrics.read,
+		"log":     c.Log.read,
 		"audit":   func(v value) { c.Audit.read(v, file) },
 		"web":     c.Web.read,
 		"actions": func(v value) { readPools = c.readActions(v) },
@@ -144,6 +146,7 @@ func (l *Limits) read(v value) {
 		"upload":                size(&l.Upload, units.KiB),
 		"upload_per_host":       size(&l.UploadPerHost, units.KiB),
 		"free_disk":             size(&l.FreeDisk, units.MiB),
+		"disk_budget":           parsed(&l.DiskBudget, parseBudget),
 	}, nil)
 	if l.DeliveryMemory < 2*l.Delivery {
 		v.Fail(fmt.Sprintf("delivery_memory must be at least twice delivery; raise it to %s", 2*l.Delivery))

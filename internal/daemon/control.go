@@ -14,6 +14,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/github"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/link"
+	"github.com/firebreak-ci/firebreak/internal/metrics"
 	"github.com/firebreak-ci/firebreak/internal/owner"
 	"github.com/firebreak-ci/firebreak/internal/retention"
 	"github.com/firebreak-ci/firebreak/internal/source"
@@ -72,6 +73,10 @@ func (d *daemon) serveControl(ctx context.Context, group *errgroup.Group) error 
 		return err
 	}
 	service := jobs.NewService(c, db, app, logger)
+	if c.Metrics.Listen != "" {
+		d.metrics = metrics.New(d.Release)
+	}
+	service.Observe(d.metrics)
 	hook, err := webhook.New(webhook.Options{
 		Secret: secret, MaxBody: int64(c.Limits.Delivery), Memory: int64(c.Limits.DeliveryMemory), Store: service.Accept,
 	})
@@ -88,6 +93,11 @@ func (d *daemon) serveControl(ctx context.Context, group *errgroup.Group) error 
 		return err
 	}
 	defer door.close()
+	ready := d.readiness(kept)
+	serveMetrics, err := d.listenForMetrics(ctx, kept, app, ready)
+	if err != nil {
+		return err
+	}
 	if err := kept.logStart(ctx); err != nil {
 		return err
 	}
@@ -97,9 +107,15 @@ func (d *daemon) serveControl(ctx context.Context, group *errgroup.Group) error 
 	}
 	defer stop()
 
-	mux := routes(hook, pages, kept.reader)
+	mux := routes(d.metrics.Deliveries(hook), pages, kept.reader)
 	mux.Handle(link.Root, door)
 	door.serve(ctx, group)
+	mux.Handle("GET /readyz", ready)
+	group.Go(serveMetrics)
+	group.Go(func() error {
+		d.collect(ctx, service.MirrorShelf(), kept.reader)
+		return nil
+	})
 	group.Go(func() error { return listener.Serve(ctx, mux) })
 	group.Go(func() error {
 		kept.follow(ctx)

@@ -8,13 +8,16 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/disk"
 	"github.com/firebreak-ci/firebreak/internal/filelock"
 	"github.com/firebreak-ci/firebreak/internal/machine"
+	"github.com/firebreak-ci/firebreak/internal/metrics"
 	"github.com/firebreak-ci/firebreak/internal/owner"
 )
 
@@ -44,6 +47,10 @@ type daemon struct {
 	reloads   chan struct{}
 	// stop interrupts what still runs, and ends the daemon.
 	stop func()
+	// metrics is nil unless they are served. stored is the collector's last measure, and booted says that the trial VM has.
+	metrics *metrics.Metrics
+	stored  atomic.Pointer[disk.Usage]
+	booted  atomic.Bool
 }
 
 // Serve runs the daemon until ctx ends or a signal stops it. Whatever is wrong with the configuration shows before it listens.

@@ -53,7 +53,8 @@ func (d *daemon) keepReloading(ctx context.Context, book *ledger.Ledger) {
 			return
 		case <-d.reloads:
 		}
-		if err := d.reload(ctx, book); err != nil {
+		err := d.reload(ctx, book)
+		if d.metrics.Reloaded(err); err != nil {
 			d.Log.WithError(err).Error("the configuration was not reloaded, and the old policy stays in force")
 		}
 	}

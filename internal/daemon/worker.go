@@ -9,6 +9,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/disk"
 	"github.com/firebreak-ci/firebreak/internal/link"
 	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/jobs"
@@ -34,6 +35,7 @@ func (d *daemon) serveWorker(ctx context.Context) error {
 	}
 	defer lock.Close()
 	go d.keepReloading(ctx, nil)
+	go d.collect(ctx, disk.Shelf{}, nil)
 	d.notify(notifyReady)
 	defer d.report(ctx, client)()
 	return d.work(ctx, func() { jobs.WorkFor(ctx, d.admitting, client, d.host, d.Log) })
@@ -51,6 +53,7 @@ func (d *daemon) work(ctx context.Context, run func()) error {
 	if err := d.host.Probe(d.admitting); err != nil && d.admitting.Err() == nil {
 		return fmt.Errorf("this host cannot boot a VM (see `firebreak doctor`): %w", err)
 	} else if err == nil {
+		d.booted.Store(true)
 		d.Log.WithFields(logrus.Fields{"backend": d.host.Backend.Name, "version": d.host.Backend.Version}).Info("ready")
 		defer d.host.Keep(ctx, d.host.Warn)()
 		run()

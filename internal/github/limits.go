@@ -35,6 +35,7 @@ type hold struct {
 	strikes int
 	// scarceUntil is the end of an hour of which less than a fifth is left.
 	scarceUntil time.Time
+	allowance   allowance
 }
 
 // Restore puts back a hold that Began heard of.
@@ -61,13 +62,6 @@ func (h *Holds) spare(installation int64) error {
 	return nil
 }
 
-func scarceUntil(header http.Header) (time.Time, bool) {
-	limit, _ := strconv.Atoi(header.Get("X-Ratelimit-Limit"))
-	left, noLeft := strconv.Atoi(header.Get("X-Ratelimit-Remaining"))
-	reset, noReset := strconv.ParseInt(header.Get("X-Ratelimit-Reset"), 10, 64)
-	return time.Unix(reset, 0), noLeft == nil && noReset == nil && left < limit/5
-}
-
 // observe learns from a reply, and reports whether that was a refusal for a rate limit.
 func (h *Holds) observe(installation int64, resp *http.Response) (refused bool) {
 	wait, refused := rateLimit(resp)
@@ -79,8 +73,10 @@ func (h *Holds) observe(installation int64, resp *http.Response) (refused bool) 
 		wait = time.Minute << min(state.strikes, 6)
 		state.strikes++
 	}
-	if reset, scarce := scarceUntil(resp.Header); scarce {
-		state.scarceUntil = reset
+	if a, told := allowanceIn(resp.Header); told {
+		if state.allowance = a; a.left < a.limit/5 {
+			state.scarceUntil = a.reset
+		}
 	}
 	until := time.Now().Add(min(wait, time.Hour))
 	longer := wait > 0 && until.After(state.until)

@@ -61,6 +61,15 @@ func (n *Node) connection(ctx context.Context) (*http.ClientConn, error) {
 	}
 }
 
+// Check connects once, and says why the node does not take this worker.
+func (n *Node) Check(ctx context.Context) error {
+	conn, _, err := n.open(ctx)
+	if err != nil {
+		return n.blame(err)
+	}
+	return conn.Close()
+}
+
 // keep connects again whenever it has to, and says why it cannot.
 func (n *Node) keep(ctx context.Context) {
 	log := n.client.log.WithField("control", n.URL)

@@ -3,8 +3,10 @@ package link
 import (
 	"context"
 	"runtime"
+	"slices"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/disk"
 	"github.com/firebreak-ci/firebreak/internal/machine"
 	"github.com/firebreak-ci/firebreak/internal/store"
 	"github.com/firebreak-ci/firebreak/internal/text"
@@ -26,6 +28,7 @@ func StatusOf(host machine.Status, release string, slots int) store.WorkerStatus
 	s := store.WorkerStatus{
 		Host: host.Name, Arch: runtime.GOARCH, Release: release, Backend: host.Backend, BackendVersion: host.Version, Emulated: host.Emulated, Ready: host.Ready,
 		Slots: slots, CPUs: host.CPUs, Memory: host.Memory, Disk: host.Disk, DiskFree: host.DiskFree, Room: host.Room,
+		Full: host.Full, Stored: host.Stored,
 	}
 	for _, p := range host.Pools {
 		s.Pools = append(s.Pools, store.WaitingVMs{Image: p.Image, CPUs: p.CPUs, Memory: p.Memory, Disk: p.Disk, Warm: p.Warm, Spare: p.Spare, Starting: p.Starting})
@@ -67,6 +70,7 @@ func (s *Server) takeStatus(ctx context.Context, who store.Worker, status store.
 
 func inert(s store.WorkerStatus) store.WorkerStatus {
 	s.Pools = s.Pools[:min(len(s.Pools), maxPools)]
+	s.Stored.Stores = slices.DeleteFunc(s.Stored.Stores[:min(len(s.Stored.Stores), len(disk.Kinds))], func(s disk.Store) bool { return !slices.Contains(disk.Kinds, s.Kind) })
 	words := []*string{&s.Host, &s.Release, &s.Backend, &s.BackendVersion}
 	for i := range s.Pools {
 		words = append(words, &s.Pools[i].Image)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/images"
 	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/disk"
 	"github.com/firebreak-ci/firebreak/internal/egress"
 	"github.com/firebreak-ci/firebreak/internal/rootonly"
 	"github.com/firebreak-ci/firebreak/internal/units"
@@ -47,6 +48,7 @@ type Host struct {
 	// pool is nil unless Keep runs. Without it, lacking is the plan of the last cold start.
 	pool    atomic.Pointer[pool]
 	lacking atomic.Pointer[plan]
+	stored  atomic.Pointer[disk.Usage]
 }
 
 // NewHost checks that this host can run VMs, as far as that shows without booting one.

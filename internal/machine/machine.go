@@ -131,7 +131,8 @@ func (h *Host) launch(ctx context.Context, p plan, from *snapshot.Snapshot, into
 		Scratch: h.ScratchPath(id), Into: into,
 		DiskBytes: int64(limits.DiskRate), DiskOps: int64(limits.DiskOps), NetworkBytes: int64(limits.NetworkRate), Console: int64(limits.Console),
 	}
-	if from != nil {
+	if m.hold(spec.Image); from != nil {
+		m.hold(string(from.Files))
 		m.Info.Start, spec.From = event.StartRestored, &vm.Snapshot{State: from.State(), Memory: from.Memory()}
 	}
 	err := h.perform(ctx,

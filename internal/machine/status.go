@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/firebreak-ci/firebreak/internal/disk"
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
@@ -22,6 +23,9 @@ type Status struct {
 	// Disk and DiskFree measure the file system of the VMs' disks. Room is never negative.
 	Disk, DiskFree, Room units.Size
 	Pools                []PoolStatus
+	// Full is as the method. Stored is empty until the first collection.
+	Full   bool
+	Stored disk.Usage
 }
 
 // PoolStatus counts the VMs of one shape that no job has had yet.
@@ -32,14 +36,17 @@ type PoolStatus struct {
 
 // Status describes the host as it is now.
 func (h *Host) Status() (Status, error) {
-	s := Status{Backend: string(h.Backend.Name), Version: h.Backend.Version, Emulated: h.Backend.Emulated}
+	s := Status{Backend: string(h.Backend.Name), Version: h.Backend.Version, Emulated: h.Backend.Emulated, Full: h.Full()}
 	var nameErr, capacityErr, roomErr error
 	s.Name, nameErr = os.Hostname()
 	s.CPUs, s.Memory, capacityErr = h.Capacity()
 	s.Room, roomErr = h.Room()
-	var disk unix.Statfs_t
-	diskErr := unix.Statfs(h.vmsDir(), &disk)
-	s.Disk, s.DiskFree, s.Room = units.Size(disk.Blocks)*units.Size(disk.Bsize), units.Size(disk.Bavail)*units.Size(disk.Bsize), max(s.Room, 0)
+	var fs unix.Statfs_t
+	diskErr := unix.Statfs(h.vmsDir(), &fs)
+	s.Disk, s.DiskFree, s.Room = units.Size(fs.Blocks)*units.Size(fs.Bsize), units.Size(fs.Bavail)*units.Size(fs.Bsize), max(s.Room, 0)
+	if u := h.stored.Load(); u != nil {
+		s.Stored = *u
+	}
 	if k := h.pool.Load(); k != nil {
 		s.Ready, s.Pools = true, k.status()
 	}

@@ -91,6 +91,7 @@ type Mirror struct {
 	*Mirrors
 	*state
 	dir string
+	id  int64
 }
 
 // Remote is where a mirror fetches from.
@@ -99,7 +100,7 @@ type Remote struct{ URL, Token string }
 // Of returns the mirror of the repository with this id. Ids, unlike names, are safe in a path and never change hands.
 func (ms *Mirrors) Of(repository int64) Mirror {
 	known, _ := ms.states.LoadOrStore(repository, &state{})
-	return Mirror{ms, known.(*state), filepath.Join(ms.Dir, strconv.FormatInt(repository, 10)+".git")}
+	return Mirror{ms, known.(*state), filepath.Join(ms.Dir, strconv.FormatInt(repository, 10)+".git"), repository}
 }
 
 // ErrNoRef reports that the repository has no such branch or tag.
@@ -112,7 +113,7 @@ var ErrTokenRefused = errors.New("the server refused the token")
 var tokenRefused = regexp.MustCompile(`fatal: (could not read Username|Authentication failed|repository '.*' not found|unable to access '.*': The requested URL returned error: 40[13])|RPC failed; HTTP 40[134]`)
 
 // Slot names a ref of the mirror's own, which tells later fetches what they need not bring again.
-// Objects are never pruned, so a commit stays when its slot moves on.
+// Objects go only with the whole mirror, so a commit stays when its slot moves on.
 type Slot string
 
 // The slots.
@@ -144,10 +145,11 @@ func (m Mirror) FetchCommit(ctx context.Context, from Remote, commit string, int
 	if !isID(commit) {
 		return fmt.Errorf("%q is not a commit's id", commit)
 	}
+	defer m.hold()()
 	m.fetching.Lock()
 	direct := m.fetchDirectly(ctx, from, commit, into)
 	m.fetching.Unlock()
-	if direct == nil || errors.Is(direct, ErrTooLarge) || errors.Is(direct, errNoRoom) || ctx.Err() != nil {
+	if direct == nil || errors.Is(direct, ErrTooLarge) || errors.Is(direct, ErrNoRoom) || ctx.Err() != nil {
 		return direct
 	}
 	// Git copes with more kinds of server, and its words tell best what is wrong.
@@ -177,6 +179,10 @@ func (m Mirror) fetchCommit(ctx context.Context, from Remote, commit string, int
 
 func (m Mirror) fetch(ctx context.Context, from Remote, want string, into Slot, deep bool) (commit string, err error) {
 	ref := into.Ref()
+	if err := os.MkdirAll(m.Dir, 0o700); err != nil {
+		return "", err
+	}
+	defer m.hold()()
 	m.fetching.Lock()
 	defer m.fetching.Unlock()
 	if err := m.makeFit(ctx); err != nil {
@@ -227,7 +233,8 @@ func (m Mirror) room() (units.Size, error) {
 
 func (m Mirror) maxFile(room units.Size) units.Size { return max(min(m.Limit, room), 1) }
 
-var errNoRoom = errors.New("the host's disk has no room for the source above limits.free_disk")
+// ErrNoRoom reports that a fetch has failed for the host's disk.
+var ErrNoRoom = errors.New("the host's disk has no room for the source above limits.free_disk")
 
 // outOfRoom clears up after a fetch that failed, and returns an error if its size was the cause.
 func (m Mirror) outOfRoom(room units.Size, failure error) error {
@@ -235,7 +242,7 @@ func (m Mirror) outOfRoom(room units.Size, failure error) error {
 	case largest >= m.Limit:
 		return tooLarge(m.Limit)
 	case largest >= room:
-		return fmt.Errorf("%w: %w", errNoRoom, failure)
+		return fmt.Errorf("%w: %w", ErrNoRoom, failure)
 	default:
 		return nil
 	}
@@ -246,6 +253,7 @@ func (m Mirror) outOfRoom(room units.Size, failure error) error {
 // From then on no fetch is shallow, since that could cut a history that a queued job needs. The
 // trunk comes first so that a repository too large for this is left as it was, and goes on working.
 func (m Mirror) FetchHistory(ctx context.Context, from Remote, trunk string, commits ...string) error {
+	defer m.hold()()
 	if !m.exists(wholeHistory) {
 		if err := m.fetchCommit(ctx, from, trunk, DefaultBranch, true); err != nil {
 			return err
@@ -269,6 +277,7 @@ func (m Mirror) HasHistory(ctx context.Context, commits []string) bool {
 	if slices.ContainsFunc(commits, func(commit string) bool { return !isID(commit) }) {
 		return false
 	}
+	defer m.hold()()
 	root, err := os.OpenRoot(m.dir)
 	if err != nil {
 		return false

@@ -55,6 +55,7 @@ type reader struct {
 }
 
 func (m Mirror) read(ctx context.Context, use func(*reader) error) error {
+	defer m.hold()()
 	git, err := m.take(reading, 0)
 	if err != nil {
 		return err

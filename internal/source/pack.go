@@ -52,6 +52,7 @@ func (w Want) History() []string {
 // Pack writes the objects that are wanted, and nothing else that the mirror holds.
 // For a merge or a depth, the mirror must have the whole history of each commit.
 func (m Mirror) Pack(ctx context.Context, want Want, w io.Writer) error {
+	defer m.hold()()
 	w = &limitWriter{w: w, limit: m.Limit}
 	if !m.standby.isKeeping() {
 		return m.makePack(ctx, want, w)
@@ -106,6 +107,7 @@ var packObjects = []string{"pack-objects", "--quiet", "--revs", "--stdout", "--d
 
 // Has reports whether the mirror holds a commit.
 func (m Mirror) Has(ctx context.Context, commit string) bool {
+	defer m.hold()()
 	return isID(commit) && m.git(ctx, call{args: []string{"cat-file", "-e", commit + "^{commit}"}}, io.Discard) == nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/disk"
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
@@ -38,6 +39,9 @@ type WorkerStatus struct {
 	DiskFree units.Size   `json:"disk_free"`
 	Room     units.Size   `json:"room"`
 	Pools    []WaitingVMs `json:"pools,omitempty"`
+	// Full and Stored are as in machine.Status.
+	Full   bool       `json:"full,omitempty"`
+	Stored disk.Usage `json:"stored,omitzero"`
 }
 
 // WaitingVMs counts those of one shape that no job has had yet.

@@ -191,7 +191,7 @@ func (j Job) Waiting() string {
 	case j.WaitsFor == WantMemory:
 		return fmt.Sprintf("%stoo little memory for its %s (jobs.capacity.memory)", busy, r.Memory)
 	case j.WaitsFor == WantDisk:
-		return fmt.Sprintf("%stoo little space for its disk of %s", busy, r.Disk)
+		return fmt.Sprintf("it is next, and the runner has too little space for its disk of %s", r.Disk)
 	case j.WaitsFor == WantWorker:
 		return "no worker is connected"
 	case j.WaitsFor == WantMatch:
