@@ -38,7 +38,7 @@ func (l *transcript) String() string {
 
 func (r *rig) awaitSummary(pr pullRequest, text string) {
 	r.t.Helper()
-	r.awaitThat(pr.HeadSHA, "test", text, func(c fakegithub.Check) bool { return c.Status == "queued" && strings.Contains(c.Summary, text) })
+	r.awaitThat(pr.HeadSHA, "test", text, func(c fakegithub.Check) bool { return c.Status == "queued" && strings.Contains(c.Output.Summary, text) })
 }
 
 // A record needs about 20 MiB above a floor of 8.

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -17,6 +18,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/rig/fakegithub"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 	"github.com/firebreak-ci/firebreak/internal/rig/postgres"
+	"github.com/firebreak-ci/firebreak/internal/rig/records"
 	"github.com/firebreak-ci/firebreak/internal/rig/smalldisk"
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
@@ -47,7 +49,7 @@ func (w *watched) start() {
 	must.Do(w.t, w.daemon.Start())
 	w.t.Cleanup(func() {
 		_ = w.daemon.Wait()
-		w.t.Logf("%s", must.Get(os.ReadFile(w.logFile)))
+		w.t.Logf("%.4000s", must.Get(os.ReadFile(w.logFile)))
 	})
 	w.public, w.private = "http://"+w.await("listening").Address, "http://"+w.await("serving metrics").Address
 	w.hub.SetHook(w.public + "/webhook")
@@ -130,7 +132,7 @@ func TestControlIsWatched(t *testing.T) {
 	w.get(w.public + "/webhook")
 	w.shows(`deliveries_total{result="stored"} 1`, `deliveries_total{result="malformed"} 1`, `jobs_queued{reason="worker"} 1`, "plans_pending 0", "checks_pending 0",
 		"disk_budget_bytes 1.048576e+06", `disk_stored_bytes{kind="mirrors"} 0`, "build_info")
-	must.Lack(t, w.get(w.private+"/metrics"), "acme", `"} 1`+"\nfirebreak_read_failed")
+	must.Lack(t, w.get(w.private+"/metrics"), "acme", `source="workers"} 1`, `source="siem"} 1`, `source="pools"} 1`)
 
 	// The command, beside the daemon.
 	needed := fmt.Sprintf("%s/mirrors/%d.git", dir, repo.ID)
@@ -172,7 +174,9 @@ func TestAFleetsNodeIsNotReadyWithoutDatabaseOrBucket(t *testing.T) {
 		t.Skip("waits for probes to be made again")
 	}
 	server, b := postgres.NewServer(t, postgres.Options{}), bucket.New(t)
-	w := newWatched(t, t.TempDir(), "database: "+server.Database(t)+"\n"+b.YAML())
+	secret := records.KeySecretFile(t)
+	must.Do(t, errors.Join(os.Chmod(b.Storage.CredentialsFile, 0o600), os.Chmod(secret, 0o600)))
+	w := newWatched(t, t.TempDir(), "database: "+server.Database(t)+"\naudit: {key_secret_file: "+secret+"}\n"+b.YAML())
 	must.Contain(t, w.run("doctor", "--role", "control"), "ok    database", "ok    bucket", "exit 0")
 	w.start()
 	w.readiness("200 ok\n")
@@ -194,11 +198,10 @@ func TestAFleetsNodeIsNotReadyWithoutDatabaseOrBucket(t *testing.T) {
 func TestDoctorAsksControlAboutAWorker(t *testing.T) {
 	w := newWatched(t, t.TempDir(), "")
 	w.start()
-	var added struct{ Token string }
-	must.Do(t, json.Unmarshal([]byte(strings.TrimSuffix(w.run("workers", "add", "w1", "--json"), "exit 0")), &added))
+	added := must.Get(exec.CommandContext(t.Context(), "firebreak", "workers", "add", "w1", "--config", w.file).Output())
 	worker := &watched{t: t, file: must.Write(t, t.TempDir()+"/worker.yml", "state_dir: .\nimage_dir: images\nworker: {token_file: token, control: ['"+w.public+"']}")}
 	token := strings.TrimSuffix(worker.file, "worker.yml") + "token"
-	must.Do(t, os.WriteFile(token, []byte(added.Token), 0o600))
+	must.Do(t, os.WriteFile(token, added, 0o600))
 	// Without the agent on PATH it boots no VM.
 	t.Setenv("PATH", strings.TrimSuffix(must.Get(exec.LookPath("firebreak")), "/firebreak"))
 	out := worker.run("doctor", "--role", "worker")
