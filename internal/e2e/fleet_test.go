@@ -170,6 +170,18 @@ func (f *trial) leader() (leader, other *node) {
 	return f.controls[1], f.controls[0]
 }
 
+// lines asks a node's API for a job's log.
+func (f *trial) lines(n *node, g *gated, token string) string {
+	request := must.Get(http.NewRequestWithContext(f.t.Context(), http.MethodGet, n.url()+"/api/v1/jobs/"+f.id(g)+"/lines", nil))
+	if token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
+	reply, err := f.client.Do(request)
+	must.Do(f.t, err)
+	defer reply.Body.Close()
+	return string(must.Get(io.ReadAll(reply.Body)))
+}
+
 func (f *trial) vms(n *node) int { return len(must.Get(filepath.Glob(n.stateDir + "/vms/*"))) }
 
 func TestAFleetOutlivesTheLossOfEachOfItsParts(t *testing.T) {
@@ -182,12 +194,9 @@ func TestAFleetOutlivesTheLossOfEachOfItsParts(t *testing.T) {
 	worker := f.awaitAttempt(g, 1)
 	_, other := f.owner(g)
 	follower := other.command("jobs logs", "--follow", f.id(g)).start().await("job 1 waits")
-	other.daemon.awaitThat("the line on the other node's page", func() bool {
-		reply, err := f.client.Do(must.Get(http.NewRequestWithContext(t.Context(), http.MethodGet, other.url()+"/api/v1/jobs/"+f.id(g)+"/lines", nil)))
-		must.Do(t, err)
-		defer reply.Body.Close()
-		return strings.Contains(string(must.Get(io.ReadAll(reply.Body))), "job 1 waits")
-	})
+	token := strings.TrimSpace(other.output("token create", "--name", "reader", "--role", "auditor"))
+	must.Contain(t, f.lines(other, g, token), "job 1 waits")
+	must.Lack(t, f.lines(other, g, ""), "waits") // only its worker knows that it has reached a pinned name
 	for _, table := range []string{"tcp", "tcp6"} {
 		must.Lack(t, string(must.Get(os.ReadFile(fmt.Sprintf("/proc/%d/net/%s", worker.daemon.Process.Pid, table)))), " 0A ") // no socket listens
 	}
@@ -201,7 +210,8 @@ func TestAFleetOutlivesTheLossOfEachOfItsParts(t *testing.T) {
 	f.expectResult(bystander, first, record.Valid)
 	follower.expectExit(0)
 	worker.start()
-	worker.daemon.await("whose process had died").await("msg=ready")
+	worker.daemon.await("msg=ready")
+	must.Equal(t, "VMs that its next start has left", f.vms(worker), 0)
 
 	t.Log("a worker is cut off, and comes back")
 	g = f.submit(second)
