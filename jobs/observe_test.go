@@ -24,7 +24,7 @@ func TestAJobsLifeIsCounted(t *testing.T) {
 	r.expect(second.HeadSHA, "test=failure")
 
 	r.await(r.open(3, "wait"), "in_progress")
-	must.Do(t, r.expireLeases(t.Context(), true))
+	r.loseLeases()
 
 	w := httptest.NewRecorder()
 	m.Handler().ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))
