@@ -138,7 +138,7 @@ func (s *Service) source(ctx context.Context, l store.Lease, w io.Writer) error 
 }
 
 func (s *Service) events(ctx context.Context, l store.Lease, events ...event.Event) error {
-	a, err := s.held(ctx, l)
+	a, err := s.readyFor(ctx, l, events)
 	if err != nil {
 		return err
 	}
@@ -185,5 +185,8 @@ func (s *Service) finish(ctx context.Context, l store.Lease, outcome event.Outco
 	s.findAnnotations(ctx, a.job, s.archive.Own(l.Job, l.Attempt))
 	s.findNews(ctx, a.job)
 	s.flush(ctx, l)
+	// A bucket that hangs may have used up the caller's time.
+	ctx, cancel := detached(ctx)
+	defer cancel()
 	return s.store.Finish(ctx, l, outcome)
 }

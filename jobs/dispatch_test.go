@@ -176,6 +176,7 @@ func TestARetryPrefersAnotherWorker(t *testing.T) {
 	r.enqueue("job", 1)
 	first := must.Get(r.claimFor(t.Context(), workerOf("a", 8), room{}))
 	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
 	var claiming sync.WaitGroup
 	for _, name := range []string{"a", "b"} {
 		claiming.Go(func() {

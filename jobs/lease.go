@@ -3,9 +3,12 @@ package jobs
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/link"
 	"github.com/firebreak-ci/firebreak/internal/store"
 )
 
@@ -37,6 +40,29 @@ func (s *Service) held(ctx context.Context, l store.Lease) (*attempt, error) {
 		return nil, err
 	}
 	return a, nil
+}
+
+// readyFor is held for events, which are lost if it fails. A fleet's database may be away for a moment, so
+// what recording them needs of that is tried for as long as the lease lasts.
+func (s *Service) readyFor(ctx context.Context, l store.Lease, events []event.Event) (*attempt, error) {
+	a, err := s.attempt(l)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		if _, err = s.held(ctx, l); err == nil && s.config.Fleet() {
+			err = s.prepare(ctx, a, slices.ContainsFunc(events, s.bringsPrivate))
+		}
+		if !s.config.Fleet() || !link.Passing(err) || a.renewed.since(a.claimed) >= s.leaseTime || !sleep(ctx, retryPause) {
+			break
+		}
+	}
+	if err != nil && !errors.Is(err, store.ErrStale) {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.unrecorded = true
+	}
+	return a, err
 }
 
 // extend renews a lease. If that has been taken back, the record ends there.

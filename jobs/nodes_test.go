@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -23,6 +22,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/rig/postgres"
 	"github.com/firebreak-ci/firebreak/internal/rig/records"
 	"github.com/firebreak-ci/firebreak/internal/store"
+	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
 // newNodes returns two control nodes of one fleet, neither of them started. Deliveries go to the first.
@@ -41,6 +41,11 @@ func newNodes(t *testing.T) (a, b *rig) {
 
 // startControl starts a node without a worker.
 func (r *rig) startControl() { r.stop = sync.OnceFunc(must.Get(r.Start(context.Background()))) }
+
+// awaitLeaders goes by the first thing that each does, which is to ask for missed deliveries.
+func (r *rig) awaitLeaders(count int) {
+	must.Eventually(r.t, "a node to lead", func() bool { return strings.Count(fmt.Sprint(r.hub.Requests()), "hook/deliveries") >= count })
+}
 
 func (r *rig) mustClaim() (a assignment) {
 	must.Eventually(r.t, "a job", func() bool {
@@ -145,9 +150,7 @@ func TestAWorkerThatGoesSilentAfterItsOutcomeLeavesAnIncompleteRecord(t *testing
 func TestTheRecordOfADeadNodeIsSealedByAnother(t *testing.T) {
 	a, b := newNodes(t)
 	b.startControl()
-	must.Eventually(t, "the second node to lead", func() bool {
-		return slices.ContainsFunc(b.hub.Requests(), func(r string) bool { return strings.Contains(r, "hook/deliveries") })
-	})
+	b.awaitLeaders(1)
 	a.startControl()
 	pr := a.open(1, "make")
 	lease := a.mustClaim().lease
@@ -189,4 +192,46 @@ func TestOfTwoSendersThatOverlapOnlyOneCreatesTheCheck(t *testing.T) {
 	must.Do(t, errs[0])
 	must.Fail(t, errs[1], "no longer held")
 	must.Equal(t, "Checks", len(r.hub.Checks(pr.HeadSHA)), 1)
+}
+
+func TestANodeThatRestartsSealsWhatItHasWhole(t *testing.T) {
+	a, b := newNodes(t)
+	a.startControl()
+	a.open(1, "make")
+	lease := a.mustClaim().lease
+	must.Do(t, a.finish(t.Context(), lease, event.Outcome{Conclusion: event.Success}))
+	a.stop() // and so nothing seals it
+	must.Do(t, a.release(t.Context(), lease, event.Teardown{Confirmed: true}))
+	must.Do(t, a.store.Close())
+
+	b.orphanAfter = time.Hour
+	b.config.StateDir = a.config.StateDir
+	b.startControl()
+	b.expectVerdict(lease.Job, 1, record.Valid)
+}
+
+func TestALeaderThatCannotReadRecordsStandsAside(t *testing.T) {
+	a, b := newNodes(t)
+	a.fitEvery, a.config.Limits.FreeDisk = time.Second, 1024*units.TiB
+	a.startControl()
+	a.awaitLeaders(1)
+	b.startControl()
+	a.awaitLeaders(2)
+}
+
+func TestAnEventThatIsDroppedWhileTheDatabaseIsAwayIsMissed(t *testing.T) {
+	r := newStoppedRig(t, "")
+	r.startControl()
+	r.open(1, "make")
+	lease := r.mustClaim().lease
+	must.Get(r.attempt(lease)).renewed.set(time.Now().Add(-store.LeaseTime))
+	away, cancel := context.WithCancel(t.Context())
+	cancel()
+	must.Fail(t, r.events(away, lease, event.Event{Output: &event.Output{Data: []byte("lost")}}), "canceled")
+	// A caller whose time has run out must still get its outcome stored.
+	must.Get(r.renew(t.Context(), lease))
+	must.Do(t, r.events(t.Context(), lease, event.Event{Output: &event.Output{Data: []byte("kept")}}))
+	must.Do(t, r.finish(away, lease, event.Outcome{Conclusion: event.Failure}))
+	must.Do(t, r.release(t.Context(), lease, event.Teardown{Confirmed: true}))
+	r.expectVerdict(lease.Job, 1, record.Incomplete)
 }

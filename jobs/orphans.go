@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"os"
 	"slices"
 	"time"
 )
@@ -36,4 +37,18 @@ func (s *Service) sealOrphans(ctx context.Context) {
 		}
 		return sealed, err
 	})
+}
+
+// reclaim has this node seal the records in its folder that it began under an earlier id. The bucket may have less of them.
+func (s *Service) reclaim(ctx context.Context) error {
+	if !s.config.Fleet() {
+		return nil
+	}
+	unsealed, err := s.store.Unsealed(ctx, -1)
+	for _, a := range unsealed {
+		if _, missing := os.Stat(s.archive.Own(a.Job, a.Number).Events()); missing == nil {
+			err = errors.Join(err, s.store.Reclaim(ctx, a.Job, a.Number))
+		}
+	}
+	return err
 }

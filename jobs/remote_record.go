@@ -89,7 +89,7 @@ func (d *desk) take(ctx context.Context, h *holding, b link.Batch) error {
 }
 
 // prepare does what recording needs the database for. That can be tried again, where an append that has failed cannot.
-func (d *desk) prepare(ctx context.Context, a *attempt, private bool) (err error) {
+func (s *Service) prepare(ctx context.Context, a *attempt, private bool) (err error) {
 	if _, err := d.held(ctx, a.lease()); err != nil {
 		return err
 	}
@@ -99,12 +99,12 @@ func (d *desk) prepare(ctx context.Context, a *attempt, private bool) (err error
 		return store.ErrStale
 	}
 	if a.record == nil {
-		if a.record, err = d.openRecord(ctx, a.job, a.claimed); err != nil && (a.record != nil || errors.As(err, new(*fs.PathError))) {
+		if a.record, err = s.openRecord(ctx, a.job, a.claimed); err != nil && (a.record != nil || errors.As(err, new(*fs.PathError))) {
 			return link.Errorf(link.Failed, "%v", err)
 		}
 	}
 	if err == nil && private {
-		err = d.closePage(ctx, a)
+		err = s.closePage(ctx, a)
 	}
 	return err
 }

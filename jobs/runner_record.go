@@ -198,6 +198,7 @@ func (r *runnerRecord) lease(ctx context.Context, job store.Job) (err error) {
 	}
 	// The record begins with the VM, so that a search by time finds all its traffic.
 	r.attempt = &attempt{job: job, worker: r.worker, claimed: r.began, private: true}
+	r.attempt.heard.set(time.Now())
 	lease := r.attempt.lease()
 	r.s.attempts.Store(lease, r.attempt)
 

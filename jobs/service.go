@@ -54,6 +54,7 @@ type Service struct {
 	reportWait   time.Duration
 	leaseTime    time.Duration
 	orphanAfter  time.Duration
+	fitEvery     time.Duration
 	repositories sync.Map // id to *repository
 
 	attempts sync.Map // store.Lease to *attempt
@@ -90,7 +91,7 @@ func NewService(c *config.Config, s *store.Store, app *github.App, log *logrus.E
 	admitting, stopAdmitting := context.WithCancel(context.Background())
 	service := &Service{
 		config: c, store: s, archive: archive.In(c.StateDir), github: app, log: log, progressEvery: 10 * time.Second, landingTime: 15 * time.Second,
-		admitting: admitting, stopAdmitting: stopAdmitting, leaseTime: store.LeaseTime, orphanAfter: orphanAfter,
+		admitting: admitting, stopAdmitting: stopAdmitting, leaseTime: store.LeaseTime, orphanAfter: orphanAfter, fitEvery: fitEvery,
 		claimWait: claimWait, reportWait: reportWait, mirrors: mirrors, rush: rush{limit: rushTime}, usedMirrors: make(chan int64, 8),
 		expectations: make(chan []machine.Shape, 4), noticed: make(chan github.WorkflowJob, maxNoticed), sealer: sealer{woken: make(chan struct{}, 1)},
 	}
@@ -114,7 +115,7 @@ func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 		return nil, err
 	}
 	s.archive = s.sealer.ledger.Archive()
-	if err := errors.Join(s.sealer.ledger.Ready(ctx), s.archive.Check(ctx)); err != nil {
+	if err := errors.Join(s.sealer.ledger.Ready(ctx), s.archive.Check(ctx), s.reclaim(ctx)); err != nil {
 		return nil, errors.Join(err, s.sealer.ledger.Close())
 	}
 	workers := river.NewWorkers()
@@ -133,7 +134,7 @@ func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 	background.Go(func() {
 		s.every(ctx, store.LeaseTime/6, "taking back leases", func(ctx context.Context) error { return s.expireLeases(ctx, false) })
 	})
-	background.Go(func() { s.store.Alone(ctx, checksDuty, s.lead) })
+	background.Go(func() { s.keepLeading(ctx) })
 	background.Go(func() { s.sealRecords(ctx) })
 	background.Go(func() { s.keepArchive(ctx) })
 	background.Go(func() { s.prepareMirrors(ctx) })
@@ -147,26 +148,6 @@ func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 		s.sealLast(ctx)
 		_ = s.sealer.ledger.Close()
 	}, nil
-}
-
-// checksDuty is that of the one node of a fleet that writes Checks, and does whatever else takes only one.
-const checksDuty store.Duty = "checks"
-
-func (s *Service) lead(ctx context.Context) {
-	var duties sync.WaitGroup
-	defer duties.Wait()
-	if s.config.Fleet() {
-		s.log.Info("this node now writes the Checks")
-		if err := s.restoreHolds(ctx); err != nil {
-			s.log.WithError(err).Warn("the rate limits that other nodes have met cannot be read")
-		}
-		duties.Go(func() { s.sealOrphans(ctx) })
-	}
-	duties.Go(func() {
-		s.every(ctx, time.Hour, "pruning the database", func(ctx context.Context) error { return s.store.Prune(ctx, redeliveryAge) })
-	})
-	duties.Go(func() { s.every(ctx, s.config.GitHub.RedeliverEvery, "asking for missed deliveries", s.redeliver) })
-	s.sendChecks(ctx)
 }
 
 func (s *Service) every(ctx context.Context, d time.Duration, what string, do func(context.Context) error) {

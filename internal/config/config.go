@@ -185,7 +185,7 @@ func Default() *Config {
 			Connections: 1024, Names: 4096, NetworkEvents: 100_000, Processes: 10_000,
 			DiskRate: 500 * units.MiB, DiskOps: 20_000, NetworkRate: 125 * units.MiB,
 			Upload: 8 * units.GiB, UploadPerHost: 4 * units.GiB,
-			FreeDisk: 256 * units.MiB, DiskBudget: Budget{Percent: 50},
+			FreeDisk: 256 * units.MiB, DiskBudget: Budget{Percent: 100},
 		},
 	}
 }

@@ -27,7 +27,7 @@ type Options struct {
 	Roles  config.Roles
 	Log    *logrus.Entry
 	// Signals delivers the process's signals, and Load reads the configuration again after a SIGHUP.
-	Signals <-chan os.Signal
+	Signals chan os.Signal
 	Load    func() (*config.Config, error)
 	// Release is the program's version.
 	Release string

@@ -16,7 +16,7 @@ func Collector(c *config.Config, roles config.Roles, mirrors disk.Shelf, db *sto
 		collector.Needs = db.Needs
 	}
 	if roles.Control {
-		collector.Shelves, collector.Floors = []disk.Shelf{mirrors}, []disk.Floor{{Dir: c.StateDir, Free: c.Limits.RoomForARecord()}}
+		collector.Shelves, collector.Floors = []disk.Shelf{mirrors}, []disk.Floor{{Dir: c.StateDir, Free: c.Limits.RoomForARecord(), Whole: true}, {Dir: c.StateDir, Free: c.Limits.FreeDisk}}
 	}
 	if roles.Worker {
 		collector.Shelves, collector.Floors = append(collector.Shelves, machine.Shelves(c)...), append(collector.Floors, machine.Floors(c)...)

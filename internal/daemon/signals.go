@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/signal"
 	"syscall"
 	"time"
 
@@ -14,8 +15,12 @@ import (
 // Signals are those that Options.Signals should deliver.
 var Signals = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP}
 
+// cleanUpTime is how long a stop cannot be cut short. After that a signal ends the process.
+const cleanUpTime = 5 * time.Second
+
 // heed acts on signals until the daemon stops.
 func (d *daemon) heed(ctx context.Context) {
+	defer func() { time.AfterFunc(cleanUpTime, func() { signal.Stop(d.Signals) }) }()
 	var overdue <-chan time.Time
 	for {
 		select {
@@ -25,14 +30,14 @@ func (d *daemon) heed(ctx context.Context) {
 			d.Log.Warn("jobs are still running after the time that the key drain allows; they are stopped, and go back into the queue")
 			d.stop()
 			return
-		case signal := <-d.Signals:
+		case got := <-d.Signals:
 			switch {
-			case signal == syscall.SIGHUP:
+			case got == syscall.SIGHUP:
 				select {
 				case d.reloads <- struct{}{}:
 				default: // one is waiting, and will read the latest file
 				}
-			case signal == syscall.SIGTERM && overdue == nil && d.Config.Drain > 0:
+			case got == syscall.SIGTERM && overdue == nil && d.Config.Drain > 0:
 				d.Log.WithField("limit", units.Duration(d.Config.Drain)).Info("draining: running jobs may finish, and no other starts; a second signal stops them")
 				d.notify(notifyStopping)
 				overdue = time.After(d.Config.Drain)

@@ -26,6 +26,8 @@ type Floor struct {
 	// ForVM marks the room for one more VM, whose drives are in Dir. Those that are there count as free, since a long queue
 	// fills the disk with them by design. And a part of that room is of no use, so nothing goes unless that makes all of it.
 	ForVM bool
+	// Whole says that a part of the room is of no use, as with ForVM. Nothing goes unless that makes all of it.
+	Whole bool
 }
 
 // lack returns how far the floor is from being met, and on which device.
@@ -132,7 +134,7 @@ func (c *Collector) Collect(ctx context.Context) (u Usage, removed []Item, err e
 				most += item.Bytes
 			}
 		}
-		if err = errors.Join(err, lackErr); lackErr == nil && (!floor.ForVM || most >= lack) {
+		if err = errors.Join(err, lackErr); lackErr == nil && (!floor.ForVM && !floor.Whole || most >= lack) {
 			free(lack, helps)
 		}
 	}

@@ -98,6 +98,7 @@ func TestAShortDisk(t *testing.T) {
 		return collect(t, c)
 	}
 	must.Equal(t, "for 1 MiB more, only from that disk", with(Floor{Dir: dir + "/not/yet", Free: 5 * units.MiB}), "b")
+	must.Equal(t, "for a record that could never fit", with(Floor{Dir: dir, Free: 11 * units.MiB, Whole: true}), "")
 	must.Equal(t, "for a VM that could never fit", with(Floor{Dir: dir + "/vms", Free: 11 * units.MiB, ForVM: true}), "")
 	drive := must.Write(t, dir+"/vms/1/scratch", strings.Repeat("x", 4<<20))
 	must.Equal(t, "for a VM that only waits for another", with(Floor{Dir: dir + "/vms", Free: 5 * units.MiB, ForVM: true}), "")

@@ -66,7 +66,7 @@ func CheckControl(c *config.Config) error {
 	if _, used := daemonUser(c); !other || !used && c.WorkerDir() == c.StateDir {
 		return nil
 	}
-	return fmt.Errorf("%s belongs to the user %s, who could not open what root wrote there; run `serve --role control` as that user, as firebreak-control.service does", c.StateDir, u)
+	return fmt.Errorf("%s belongs to the user %s, who could not open what root wrote there; run `serve --role control` as that user, as firebreak-control.service does, or to go on as one process give that folder and all in it back to root", c.StateDir, u)
 }
 
 // acting is the process's state, since its ids are shared by all goroutines.

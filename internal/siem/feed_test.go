@@ -204,12 +204,12 @@ func TestAnUnreadableRecordGetsANoticeAndCanBeSentOnceMended(t *testing.T) {
 
 func TestARecordThatCannotBeReadJustNowIsNotSkipped(t *testing.T) {
 	r := newRig(t, "url: 'http://127.0.0.1:1'") // nothing is sent
-	entry, dir := r.write("a"), joblog.Of(r.dir, "a", 1)
+	entry := r.write("a")
 	s := &sender{Options: r.Options, Destination: r.Config.Audit.SIEM[0], room: 1 << 20}
 	var limit syscall.Rlimit
 	must.Do(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
 	must.Do(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Max: limit.Max}))
-	sealErr, eventsErr := s.feed(t.Context(), entry), s.feedEvents(t.Context(), line{}, dir, record.Statement{})
+	sealErr, eventsErr := s.feed(t.Context(), entry), s.feedEvents(t.Context(), line{Job: "a", Attempt: new(1)}, record.Statement{})
 	must.Do(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit))
 	must.Equal(t, "the seal is tried again", errors.Is(sealErr, syscall.EMFILE), true)
 	must.Equal(t, "the events are tried again", errors.Is(eventsErr, syscall.EMFILE), true)

@@ -114,7 +114,8 @@ func (s *Store) tryLock(ctx context.Context, name string) (held context.Context,
 	if s.postgres {
 		held, release, _, err = s.session.TryLock(ctx, name)
 	} else {
-		held, release = context.WithCancel(ctx)
+		own, cancel := context.WithCancel(ctx)
+		held, release = own, cancel
 	}
 	if held == nil {
 		free()

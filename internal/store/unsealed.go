@@ -27,3 +27,9 @@ func (s *Store) OwesResults(ctx context.Context) (bool, error) {
 		WHERE outbox.installation_id > 0 AND failures = 0 AND state = 'completed' LIMIT 1`)
 	return len(found) > 0, err
 }
+
+// Reclaim makes this node the one that owes a record's seal.
+func (s *Store) Reclaim(ctx context.Context, job string, number int) error {
+	_, err := s.db.ExecContext(ctx, `UPDATE attempts SET node = ? WHERE job_id = ? AND number = ? AND seal = ''`, s.node, job, number)
+	return err
+}
