@@ -71,3 +71,7 @@ worker:
 
 # How long a stop waits for running jobs. The services' TimeoutStopSec must stay above it.
 #drain: 30m
+
+# What each service may keep of mirrors, or of images, caches and snapshots: a size, or a share of the disk.
+limits:
+  disk_budget: 30%
