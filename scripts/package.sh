@@ -26,8 +26,8 @@ put packaging/sysusers.conf "$tree/usr/lib/sysusers.d/firebreak.conf"
 put packaging/tmpfiles.conf "$tree/usr/lib/tmpfiles.d/firebreak.conf"
 install -D -m 644 -t "$tree/usr/lib/systemd/system" packaging/*.service
 install -D -m 644 -t "$tree/usr/share/firebreak" deploy/alerts.yml deploy/dashboard.json
-install -D -m 644 -t "$doc" docs/*.md
-put LICENSE "$doc/copyright"
+install -D -m 644 -t "$doc" docs/*.md LICENSE packaging/debian/copyright
+put packaging/debian/lintian-overrides "$tree/usr/share/lintian/overrides/firebreak"
 "$programs/manuals" "$tree/usr/share" "$(date -d "@$SOURCE_DATE_EPOCH" +%F)"
 gzip -9n "$tree/usr/share/man/man1/firebreak.1"
 ln -s firebreak.1.gz "$tree/usr/share/man/man1/firebreak-agent.1.gz"

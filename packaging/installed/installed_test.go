@@ -135,7 +135,7 @@ func goInstall(h host) {
 }
 
 func adoption(h host) {
-	h.sh("cp /lab/go/* /usr/local/bin")
+	h.sh("dpkg-deb --extract /lab/firebreak.deb /tmp/made; cp /tmp/made/usr/bin/* /usr/local/bin")
 	h.copyKeys("/etc/firebreak", "root")
 	mine := strings.ReplaceAll(h.hub.Config(), filepath.Dir(h.hub.KeyFile())+"/", "") + "listen: " + listen + "\nrepositories: [acme/*]\napproval: never\n" + small
 	must.Write(h, configFile, mine)
