@@ -35,7 +35,7 @@ printf 'stty -F /dev/ttyS0 -echo\n/lab/bin/installed.test -test.v -test.timeout=
 
 # An emulated kernel can fail to check or calibrate its clocks, and hang. Its counter is the host's.
 clock="no_timer_check tsc=reliable tsc_early_khz=$(awk '/^cpu MHz/ { printf "%d", $4 * 1000; exit }' /proc/cpuinfo)"
-units="systemd.show_status=no systemd.mask=serial-getty@ttyS0.service systemd.wants=lab.service"
+units="systemd.default_timeout_start_sec=300 systemd.show_status=no systemd.mask=serial-getty@ttyS0.service systemd.wants=lab.service"
 # QEMU now and then loses the timer's interrupt of a host that runs a guest. A key press wakes it.
 heartbeat() { while sleep 1 && printf '\0'; do :; done; }
 timeout --foreground 30m qemu-system-x86_64 -nodefaults -no-user-config -no-reboot -display none -serial stdio \
