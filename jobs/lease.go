@@ -49,13 +49,12 @@ func (s *Service) readyFor(ctx context.Context, l store.Lease, events []event.Ev
 	if err != nil {
 		return nil, err
 	}
-	for {
-		if _, err = s.held(ctx, l); err == nil && s.config.Fleet() {
-			err = s.prepare(ctx, a, slices.ContainsFunc(events, s.bringsPrivate))
-		}
-		if !s.config.Fleet() || !link.Passing(err) || a.renewed.since(a.claimed) >= s.leaseTime || !sleep(ctx, retryPause) {
-			break
-		}
+	if !s.config.Fleet() {
+		_, err = s.held(ctx, l)
+	}
+	for again := s.config.Fleet(); again; {
+		err = s.prepare(ctx, a, slices.ContainsFunc(events, s.bringsPrivate))
+		again = link.Passing(err) && a.renewed.since(a.claimed) < s.leaseTime && sleep(ctx, retryPause)
 	}
 	if err != nil && !errors.Is(err, store.ErrStale) {
 		a.mu.Lock()

@@ -90,7 +90,7 @@ func (d *desk) take(ctx context.Context, h *holding, b link.Batch) error {
 
 // prepare does what recording needs the database for. That can be tried again, where an append that has failed cannot.
 func (s *Service) prepare(ctx context.Context, a *attempt, private bool) (err error) {
-	if _, err := d.held(ctx, a.lease()); err != nil {
+	if _, err := s.held(ctx, a.lease()); err != nil {
 		return err
 	}
 	a.mu.Lock()
