@@ -37,7 +37,7 @@ printf 'stty -F /dev/ttyS0 -echo\n/lab/bin/installed.test -test.v -test.timeout=
 clock="no_timer_check tsc=reliable tsc_early_khz=$(awk '/^cpu MHz/ { printf "%d", $4 * 1000; exit }' /proc/cpuinfo)"
 units="systemd.default_timeout_start_sec=300 systemd.show_status=no systemd.mask=serial-getty@ttyS0.service systemd.wants=lab.service"
 # QEMU now and then loses the timer's interrupt of a host that runs a guest. A key press wakes it.
-heartbeat() { while sleep 1 && printf '\0'; do :; done; }
+heartbeat() { while sleep 0.1 && printf '\n'; do :; done; }
 timeout --foreground 30m qemu-system-x86_64 -nodefaults -no-user-config -no-reboot -display none -serial stdio \
 	-machine q35 -accel tcg,tb-size=512 -cpu EPYC,+svm,+npt,-smap -smp 1 -m 4G -kernel "$host/kernel" \
 	-append "root=/dev/nvme0n1 rw console=ttyS0 quiet panic=-1 $clock $units firebreak.lab" \

@@ -24,9 +24,10 @@ const (
 	// listen has a port that takes a capability.
 	listen  = "127.0.0.1:80"
 	allowed = "packages.example.test"
-	small   = `jobs: {defaults: {cpus: 1, memory: 256MiB, disk: 512MiB}}
+	// small also keeps the one emulated CPU to one VM at a time.
+	small = `jobs: {defaults: {cpus: 1, memory: 256MiB, disk: 512MiB}}
 egress: {ceiling: ["` + allowed + `"], resolve: {` + allowed + `: "127.0.0.1:8081"}}
-vm: {backend: firecracker}
+vm: {backend: firecracker, snapshots: false, spare: 0}
 `
 )
 

@@ -44,6 +44,7 @@ func freshInstallation(h host) {
 		"https://github.com", h.hub.URL,
 	).Replace(string(must.Get(os.ReadFile(configFile))))+small)
 	h.sh("systemctl enable --now " + both)
+	h.await("the worker's trial VM", h.succeeds("journalctl -u "+worker+" | grep msg=ready"))
 	h.passes(h.open("true"))
 }
 
@@ -100,7 +101,7 @@ func reload(h host) {
 
 func upgrade(h host) {
 	before := h.show(control, "MainPID")
-	commit := h.open("sleep 60")
+	commit := h.open("sleep 30")
 	job := h.awaitCheck(commit, "in_progress").ExternalID
 	h.await("its VM", h.succeeds("ls /sys/fs/cgroup/firebreak-*/cpu.max"))
 	h.sh("systemctl daemon-reload")
