@@ -97,3 +97,21 @@ func TestALostWorkerDoesNotCountAgainstThePool(t *testing.T) {
 		must.Lack(t, w.logged(), "unhealthy")
 	}, testPool("ci", 1, 1))
 }
+
+func TestAPoolStartsAgainOnceTheWorkerThatCalledItOutdatedHasLeft(t *testing.T) {
+	inWorld(t, func(t *testing.T, w world) {
+		w.guest = func(v *vm) {
+			w.listen(v)
+			v.exit(runner.Outdated, "deprecated")
+		}
+		w.start()
+		job := w.queue(app, "ci")
+		pass(time.Hour)
+		must.Equal(t, "while it is there", w.counts(0), "unhealthy 0 0 0 1")
+		w.with(func() { w.guest, w.departures = w.listen, 1 })
+		pass(termsEvery + moment)
+		w.give(job, w.only())
+		must.Equal(t, "once it has left", w.counts(0), "healthy 0 0 1 0")
+		must.Equal(t, "places that condemned the version", len(w.condemned), outdatedTries)
+	}, testPool("ci", 0, 5))
+}

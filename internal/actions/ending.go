@@ -66,10 +66,10 @@ func (l *life) settle(ctx context.Context) {
 		l.failure = nil // which says nothing of the pool's other workers
 	}
 
-	var condemned bool
+	var witnesses []Place
 	l.locked(func() {
 		if l.used = l.used || len(l.claims) > 0; l.failure != nil && !l.used && ctx.Err() == nil {
-			condemned = l.pool.fail(l, l.failure, l.end != nil && l.end.Exit == runner.Outdated)
+			witnesses = l.pool.fail(l, l.failure, l.end != nil && l.end.Exit == runner.Outdated)
 		}
 		if l.machine != nil && !l.deregistered {
 			l.pool.scope.untidy = true
@@ -77,7 +77,10 @@ func (l *life) settle(ctx context.Context) {
 		}
 		l.enter(gone)
 	})
-	if condemned {
+	for _, place := range witnesses {
+		place.Condemn(l.terms.Program.Version)
+	}
+	if len(witnesses) > 0 {
 		l.o.Policy.Outdated(l.terms.Program.Version)
 		l.pool.recheck.ring()
 	}

@@ -39,11 +39,14 @@ type host struct {
 
 	room, reserved  int
 	wanted, leaving bool
-	version         string
-	outdated        []string
-	refusal         error
-	admit           func(Job) error
-	boot            func(context.Context) error
+	// departures counts the times that the worker has left.
+	departures int
+	version    string
+	condemned  []string
+	outdated   []string
+	refusal    error
+	admit      func(Job) error
+	boot       func(context.Context) error
 	// guest is what a VM does once it has its configuration, and destroying hears of its end first.
 	guest, destroying func(*vm)
 	nameError         error
@@ -136,12 +139,20 @@ func (h *host) Reserve(t runner.Terms, _ bool) (Place, string) {
 		return nil, "memory is short"
 	}
 	h.reserved++
-	return place{h, t}, ""
+	return place{h, t, h.departures}, ""
 }
 
 type place struct {
 	*host
 	terms runner.Terms
+	stay  int
+}
+
+func (p place) Condemn(version string) { p.with(func() { p.condemned = append(p.condemned, version) }) }
+
+func (p place) Gone() (gone bool) {
+	p.with(func() { gone = p.stay != p.departures })
+	return gone
 }
 
 func (p place) Worker() string      { return "" }

@@ -50,8 +50,8 @@ type pool struct {
 	failedAt, retryAt time.Time
 	// epoch grows with each failure that counts, so that runners which fail together count once.
 	epoch int
-	// refused counts the runners that GitHub has refused for the present program's version, and outdated says that those were enough.
-	refused  int
+	// refused has the places of the runners that GitHub has refused for the present program's version, and outdated says that those were enough.
+	refused  []Place
 	outdated string
 
 	queued int
@@ -143,8 +143,10 @@ func (pool *pool) adopt(target Target, terms runner.Terms) {
 		if !reflect.DeepEqual(before, terms) || target.Scope != pool.target.Scope || target.Group.ID != pool.target.Group.ID {
 			pool.edition++
 		}
-		if !pool.runs(terms) {
-			pool.refused, pool.outdated, pool.failures, pool.retryAt = 0, "", 0, time.Now()
+		// A refusal is only its worker's word, so it goes with that worker.
+		pool.refused = slices.DeleteFunc(pool.refused, Place.Gone)
+		if !pool.runs(terms) || pool.outdated != "" && len(pool.refused) < outdatedTries {
+			pool.refused, pool.outdated, pool.failures, pool.retryAt = nil, "", 0, time.Now()
 		}
 	}
 	pool.target, pool.terms, pool.refusal = &target, &terms, ""
@@ -155,10 +157,10 @@ func (pool *pool) runs(t runner.Terms) bool {
 	return t.Program.Version == pool.terms.Program.Version && t.Program.Digest == pool.terms.Program.Digest
 }
 
-// fail notes a runner that ended without ever having had a job. It reports whether that has shown its version to be outdated.
-func (pool *pool) fail(l *life, why error, outdated bool) (condemned bool) {
+// fail notes a runner that ended without ever having had a job. If that has shown its version to be outdated, it returns the places that said so.
+func (pool *pool) fail(l *life, why error, outdated bool) (witnesses []Place) {
 	if !pool.runs(l.terms) {
-		return false
+		return nil
 	}
 	if l.epoch == pool.epoch {
 		if time.Since(pool.failedAt) > forgiveAfter {
@@ -170,14 +172,14 @@ func (pool *pool) fail(l *life, why error, outdated bool) (condemned bool) {
 		pool.retryAt = pool.failedAt.Add(backoff(pool.failures, startBackoff, why))
 	}
 	if outdated {
-		pool.refused++
+		pool.refused = append(pool.refused, l.place)
 	}
-	if pool.refused < outdatedTries || pool.outdated != "" {
-		return false
+	if len(pool.refused) < outdatedTries || pool.outdated != "" {
+		return nil
 	}
 	pool.outdated = sentence(fmt.Sprintf("GitHub no longer accepts version %s of its runner; get a newer one with `firebreak runner update` or `firebreak runner import` (%v)",
 		cmp.Or(l.terms.Program.Version, "unknown"), why))
-	return true
+	return slices.Clone(pool.refused)
 }
 
 // prove notes a runner that has stayed listening, or has got a job. Only a job shows that failures are over.
@@ -187,6 +189,9 @@ func (pool *pool) prove(l *life, byJob bool) {
 		return
 	}
 	if pool.failure = ""; byJob {
-		pool.failures, pool.refused = 0, 0
+		pool.failures = 0
+		if pool.outdated == "" { // which needs its witnesses, to end when they leave
+			pool.refused = nil
+		}
 	}
 }

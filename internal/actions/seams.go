@@ -52,6 +52,10 @@ type Place interface {
 	Wanted() bool
 	// Leaving reports whether the host takes no more jobs.
 	Leaving() bool
+	// Gone reports whether the worker has left. It can be asked after Release.
+	Gone() bool
+	// Condemn has hosts with this version of the program go last, on this worker's word and until it leaves.
+	Condemn(version string)
 	Release()
 }
 

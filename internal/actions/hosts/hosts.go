@@ -57,8 +57,6 @@ type Set struct {
 	changed chan struct{}
 	// joined is closed and replaced when one comes.
 	joined chan struct{}
-	// refused has the versions of the program that GitHub has turned away.
-	refused map[string]bool
 	// waitedSince is when the first pool was prepared.
 	waitedSince time.Time
 }
@@ -73,19 +71,21 @@ type member struct {
 	// These are under the Set's lock.
 	pools  map[string]*readiness
 	places int
+	// refused has the versions of the program that it says GitHub has turned away.
+	refused map[string]bool
 	// shunned is until when others go first, as it has failed to boot or has refused what seemed to fit.
 	shunned time.Time
 }
 
 // NewSet returns an empty one. secrets loads a pool's credentials.
 func NewSet(secrets func(names []string) (credential.Set, error)) *Set {
-	return &Set{secrets: secrets, changed: make(chan struct{}), joined: make(chan struct{}), refused: map[string]bool{}}
+	return &Set{secrets: secrets, changed: make(chan struct{}), joined: make(chan struct{})}
 }
 
 // Add offers a worker's host to the pools, until remove is called. The places that it has given outlast that.
 func (s *Set) Add(worker func() store.Worker, h Host) (remove func()) {
 	life, cancel := context.WithCancel(context.Background())
-	m := &member{Host: h, worker: worker, life: life, pools: map[string]*readiness{}}
+	m := &member{Host: h, worker: worker, life: life, pools: map[string]*readiness{}, refused: map[string]bool{}}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.members = append(s.members, m)

@@ -175,8 +175,33 @@ func TestEachRunnerHasItsOwnHostsProgram(t *testing.T) {
 		must.Do(t, r.prepare())
 		place, _ := r.Reserve(r.terms, false)
 		must.Equal(t, "the pool's and the runner's", r.terms.Program.Version+" "+place.Terms().Program.Version, "2.400.0 2.1000.0")
-		r.Outdated("2.400.0")
+		place.Condemn("2.400.0")
 		must.Do(t, r.prepare())
 		must.Equal(t, "once GitHub refuses the older", r.terms.Program.Version+r.next(2), "2.1000.0nn")
+	})
+}
+
+func TestAWorkersWordOnAVersionGoesWithIt(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		witness := r.add("w", 9)
+		r.add("o", 9)
+		r.add("n", 9, func(h *host) { h.offer.Program.Version = "2.1000.0" })
+		must.Do(t, r.prepare())
+		place, _ := r.Reserve(r.terms, false)
+		place.Condemn("2.400.0")
+		must.Equal(t, "while it is there", fmt.Sprint(place.Gone(), r.next(2)), "falsenn")
+		witness.remove()
+		must.Equal(t, "once it has left", fmt.Sprint(place.Gone(), r.next(2)), "trueoo")
+	})
+}
+
+func TestAWorkerLosesAPoolAsSoonAsItsLabel(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.pool.Workers.Labels = []string{"deploy"}
+		h := r.add("a", 9, func(h *host) { h.worker.Labels = []string{"deploy"} })
+		must.Do(t, r.prepare())
+		place, _ := r.Reserve(r.terms, false)
+		h.worker.Labels = nil
+		must.Equal(t, "leaving, and the next runner", fmt.Sprint(place.Leaving(), r.next(1)), "true; no worker that is ready for the pool takes new runners")
 	})
 }

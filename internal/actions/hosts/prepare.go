@@ -28,14 +28,21 @@ const (
 
 // readiness is one host's last answer about one pool.
 type readiness struct {
+	needs  jobfile.Placement
 	asking bool
 	offer  *terms.Offer
 	err    error
 }
 
-func (m *member) suits(pool config.Pool) bool {
+func (m *member) suits(needs jobfile.Placement) bool {
 	w := m.worker()
-	return pool.Workers.Admits(jobfile.Arch(w.Arch), w.Labels)
+	return needs.Admits(jobfile.Arch(w.Arch), w.Labels)
+}
+
+// serves goes by the labels that the worker has now, since a boot sends it the pool's secrets. It needs the lock.
+func (m *member) serves(pool string) bool {
+	r := m.pools[pool]
+	return r != nil && m.suits(r.needs)
 }
 
 // Prepare returns all that is private on any of the pool's hosts, and the oldest program among them.
@@ -47,7 +54,7 @@ func (s *Set) Prepare(ctx context.Context, pool actions.Target, t runner.Terms) 
 		var pending bool
 		var failure error
 		for _, m := range s.members {
-			if !m.suits(pool.Pool) {
+			if !m.suits(pool.Workers) {
 				delete(m.pools, pool.Name)
 				continue
 			}
@@ -97,7 +104,7 @@ func noWorker(pool config.Pool) error {
 
 // ask needs the lock.
 func (s *Set) ask(m *member, pool actions.Target, t runner.Terms) {
-	r := cmp.Or(m.pools[pool.Name], &readiness{})
+	r := cmp.Or(m.pools[pool.Name], &readiness{needs: pool.Workers})
 	if m.pools[pool.Name] = r; r.asking {
 		return
 	}
@@ -106,7 +113,7 @@ func (s *Set) ask(m *member, pool actions.Target, t runner.Terms) {
 		offer, err := m.Prepare(m.life, pool.Scope, t)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if *r = (readiness{err: err}); err == nil {
+		if *r = (readiness{needs: r.needs, err: err}); err == nil {
 			r.offer = &offer
 		}
 		announce(&s.changed)
@@ -118,8 +125,8 @@ func (s *Set) ready(pool string) []*member {
 	var good, refused []*member
 	for _, m := range s.members {
 		switch r := m.pools[pool]; {
-		case r == nil || r.offer == nil:
-		case s.refused[r.offer.Program.Version]:
+		case !m.serves(pool) || r.offer == nil:
+		case slices.ContainsFunc(s.members, func(witness *member) bool { return witness.refused[r.offer.Program.Version] }):
 			refused = append(refused, m)
 		default:
 			good = append(good, m)
@@ -155,9 +162,6 @@ func isOlder(a, b program.Program) bool {
 
 // Outdated has every host look for a newer program.
 func (s *Set) Outdated(version string) {
-	s.mu.Lock()
-	s.refused[version] = true
-	s.mu.Unlock()
 	for _, m := range s.all() {
 		m.Outdated(version)
 	}

@@ -104,12 +104,19 @@ type place struct {
 func (p *place) Worker() string      { return p.host.worker().Name }
 func (p *place) Terms() runner.Terms { return p.terms }
 func (p *place) Wanted() bool        { return p.host.Status().Wanted }
+func (p *place) Gone() bool          { return p.host.life.Err() != nil }
+
+func (p *place) Condemn(version string) {
+	p.set.mu.Lock()
+	defer p.set.mu.Unlock()
+	p.host.refused[version] = true
+}
 
 // Leaving is also true of a host that has lost the pool's labels.
 func (p *place) Leaving() bool {
 	p.set.mu.Lock()
 	defer p.set.mu.Unlock()
-	return p.host.pools[p.terms.Pool] == nil || p.host.Status().Draining
+	return !p.host.serves(p.terms.Pool) || p.host.Status().Draining
 }
 
 func (p *place) Boot(ctx context.Context, sink event.Sink) (actions.Machine, error) {
