@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v4"
+	"golang.org/x/sys/unix"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/filelock"
@@ -54,7 +55,7 @@ func Adopt(ctx context.Context, o Options) error {
 		return fmt.Errorf("the package's layout needs the folder %s, and a state_dir other than %s; install the package first", f.path(keysDir), old.StateDir)
 	}
 	keys, keysErr := f.keys(d.config)
-	if err := cmp.Or(keysErr, f.checkWritable()); err != nil {
+	if err := cmp.Or(keysErr, checkMovable(old.StateDir, d.config.StateDir), f.checkWritable()); err != nil {
 		return err
 	}
 	lock, err := filelock.Try(filepath.Join(old.StateDir, "daemon.lock"))
@@ -85,6 +86,23 @@ func Adopt(ctx context.Context, o Options) error {
 	s.warnOfUnreadable(d.config)
 	s.sayDropIns(d.config)
 	s.say("\nNext:\n\n  %s", startServices)
+	return nil
+}
+
+// checkMovable refuses a link, whose target would stay root's, and a mount point, which mv would empty and then fail to remove.
+func checkMovable(from, to string) error {
+	for _, name := range controlsEntries {
+		path := filepath.Join(from, name)
+		var entry unix.Statx_t
+		switch err := unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_TYPE, &entry); {
+		case errors.Is(err, fs.ErrNotExist):
+		case err != nil:
+			return fmt.Errorf("look at %s: %w", path, err)
+		case entry.Mode&unix.S_IFMT == unix.S_IFLNK, entry.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0:
+			return fmt.Errorf("%s is a link or a mount point, so nothing was changed; mount or move what it holds at %s, give all of that to the owner of %s with `chown -R`, remove %[1]s, and run this again",
+				path, filepath.Join(to, name), to)
+		}
+	}
 	return nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -114,4 +115,48 @@ credentials:
 	must.Lack(t, w.files(), "app.pem")
 	must.Equal(t, "the copy", read(w.config+".old"), mine)
 	adopt().exits(1, "two services already")
+}
+
+// oldDaemon leaves the least that there is to adopt, and returns what adopts it.
+func (w *world) oldDaemon() (adopt func() *process) {
+	w.installPackage()
+	must.Write(w.t, w.config, "state_dir: ../old\n")
+	must.Write(w.t, w.dir+"/old/firebreak.db", "jobs")
+	return func() *process { return w.overPipes("setup", "--adopt", "--config", w.config, "--state-dir", "state") }
+}
+
+func TestAdoptRefusesWhatItCannotMove(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"link", "mount point"} {
+		t.Run(kind, func(t *testing.T) {
+			w := newWorld(t)
+			adopt, jobs, disk := w.oldDaemon(), w.dir+"/old/jobs", w.dir+"/disk"
+			must.Write(t, disk+"/1/1/log", "a record")
+			if kind == "link" {
+				must.Do(t, os.Symlink(disk, jobs))
+			} else {
+				runtime.LockOSThread() // for good, so that the namespace ends with the test
+				if err := syscall.Unshare(syscall.CLONE_NEWNS); err != nil {
+					t.Skip("no mount namespace:", err)
+				}
+				must.Do(t, syscall.Mount("", "/", "", syscall.MS_REC|syscall.MS_PRIVATE, ""))
+				must.Do(t, os.Mkdir(jobs, 0o700))
+				must.Do(t, syscall.Mount(disk, jobs, "", syscall.MS_BIND, ""))
+				defer func() { must.Do(t, syscall.Unmount(jobs, syscall.MNT_DETACH)) }()
+			}
+			adopt().exits(1, jobs+" is a link or a mount point", "at "+w.dir+"/state/jobs")
+			must.Equal(t, "control's state", w.controls("/state"), "")
+			must.Equal(t, "the record", read(jobs+"/1/1/log"), "a record")
+		})
+	}
+}
+
+func TestAdoptWarnsOfAConfigurationThatControlCannotRead(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []fs.FileMode{0o640, 0o644} {
+		w := newWorld(t)
+		adopt := w.oldDaemon()
+		must.Do(t, os.Chmod(w.config, mode))
+		must.Equal(t, "a warning with "+mode.String(), strings.Contains(adopt().exits(0), "cannot read its configuration"), mode == 0o640)
+	}
 }

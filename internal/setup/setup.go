@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"strings"
 	"time"
 
@@ -173,6 +174,9 @@ func (s *session) warnOfUnreadable(c *config.Config) {
 		return
 	}
 	err := owner.Do(c, func() error {
+		if _, err := os.ReadFile(s.ConfigFile); err != nil {
+			s.say("Warning: control runs as %s, and cannot read its configuration: %v. Give the file that user's group and mode 640, in a folder that it can enter.", u, err)
+		}
 		_, secretErr := c.GitHub.WebhookSecret()
 		_, appErr := github.NewApp(c.GitHub, c.Egress.Uplink())
 		var certificateErr error
