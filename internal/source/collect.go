@@ -21,12 +21,13 @@ const leaving = ".gone"
 
 // hold keeps the mirror from being removed, by any process, until release is called. Its time of use is that of its folder.
 func (m Mirror) hold() (release func()) {
-	touch := func() { _ = os.Chtimes(m.dir, time.Time{}, time.Now()) }
 	release = func() {}
 	_ = m.locked(unix.LOCK_SH, func() error { // without the folder there is no mirror to keep
-		letGo := disk.Hold(m.Dir, m.id)
+		letGo := disk.Hold(m.folder(), m.id)
 		release = func() {
-			touch()
+			if m.owner == nil { // another user's link would lead root anywhere
+				_ = os.Chtimes(m.dir, time.Time{}, time.Now())
+			}
 			letGo()
 		}
 		return nil
@@ -34,9 +35,12 @@ func (m Mirror) hold() (release func()) {
 	return release
 }
 
+// folder is Dir as a path that opens nothing but a folder, even if its owner has put a link to a device or a pipe there.
+func (ms *Mirrors) folder() string { return ms.Dir + "/" }
+
 // locked orders the start of a hold and a removal. Neither has the lock for more than a few system calls.
 func (ms *Mirrors) locked(how int, do func() error) error {
-	dir, err := os.Open(ms.Dir)
+	dir, err := os.OpenFile(ms.Dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return err
 	}
@@ -80,7 +84,7 @@ func (ms *Mirrors) list(needs []disk.Need) (items []disk.Item, err error) {
 			item.Remove = func(context.Context) (bool, error) { return true, os.RemoveAll(path) }
 		case path != m.dir:
 			continue
-		case disk.Held(ms.Dir, id) || slices.ContainsFunc(needs, func(n disk.Need) bool { return n.Repository == id }):
+		case disk.Held(ms.folder(), id) || slices.ContainsFunc(needs, func(n disk.Need) bool { return n.Repository == id }):
 			item.Used = info.ModTime()
 		default:
 			item.Used, item.Remove = info.ModTime(), func(context.Context) (bool, error) { return m.remove() }
@@ -97,7 +101,7 @@ func (m Mirror) remove() (removed bool, err error) {
 	defer m.fetching.Unlock()
 	err = m.locked(unix.LOCK_EX, func() error {
 		// In this order, since a hold that ends touches the folder first.
-		if disk.Held(m.Dir, m.id) {
+		if disk.Held(m.folder(), m.id) {
 			return nil
 		}
 		info, err := os.Lstat(m.dir)

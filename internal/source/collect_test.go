@@ -4,10 +4,12 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/disk"
+	"github.com/firebreak-ci/firebreak/internal/owner"
 	"github.com/firebreak-ci/firebreak/internal/rig/fakegithub"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 )
@@ -71,4 +73,21 @@ func TestARemovedMirrorLeavesNothingAndIsFilledAgain(t *testing.T) {
 		must.Do(t, w.fetch(w.base))
 		must.Do(t, w.Pack(t.Context(), Want{Commit: w.base}, io.Discard))
 	}
+}
+
+func TestAHoldTouchesNothingThroughAnotherUsersLink(t *testing.T) {
+	ms, then := &Mirrors{Dir: t.TempDir(), owner: &owner.User{UID: must.PlainUID}}, time.Unix(1e9, 0)
+	target := must.Write(t, t.TempDir()+"/file", "")
+	must.Do(t, os.Chtimes(target, then, then))
+	must.Do(t, os.Symlink(target, ms.Of(1).dir))
+	ms.Of(1).hold()()
+	must.Equal(t, "the time of the link's target", must.Get(os.Stat(target)).ModTime().Unix(), then.Unix())
+}
+
+func TestAHoldOpensNothingButAFolder(t *testing.T) {
+	ms := &Mirrors{Dir: t.TempDir() + "/mirrors"}
+	must.Do(t, os.Symlink(must.Write(t, t.TempDir()+"/file", ""), ms.Dir))
+	must.Fail(t, ms.locked(syscall.LOCK_SH, func() error { return nil }), "not a directory")
+	defer disk.Hold(ms.folder(), 1)()
+	must.Equal(t, "the link's target is held", disk.Held(ms.Dir, 1), false)
 }
