@@ -259,9 +259,21 @@ func TestRestoreReplacesNothing(t *testing.T) {
 
 	// A crash just after the last rename leaves the staging folder, which must not give the state away.
 	must.Do(t, os.Mkdir(c.StateDir+"/restoring", 0o700))
-	must.Do(t, backup.CheckWhole(c))
 	must.Fail(t, restore(t, c, released.Backup(1)), "a restore replaces nothing")
+	must.Do(t, backup.CheckWhole(c))
 	must.Equal(t, "whole records", open(t, c).check().Whole, 4)
+}
+
+func TestALeftoverStagingFolderCostsNoRecords(t *testing.T) {
+	t.Parallel()
+	c := empty(t)
+	database := must.Write(t, c.StateDir+"/firebreak.db", "")
+	must.Write(t, c.StateDir+"/jobs/a/1/log", "precious")
+	must.Do(t, os.Mkdir(c.StateDir+"/restoring", 0o700))
+	must.Do(t, backup.CheckWhole(c))
+	must.Do(t, os.Remove(database))
+	must.Fail(t, restore(t, c, released.Backup(1)), "a restore replaces nothing")
+	must.Equal(t, "files", filesIn(t, c.StateDir), "jobs/a/1/log")
 }
 
 type readerFunc func([]byte) (int, error)

@@ -38,10 +38,18 @@ func (t target) has(name string) bool {
 
 func (t target) halfRestored() bool { return t.has(stagingFolder) && !t.has(databaseName) }
 
-// CheckWhole refuses a state folder in which a restore was killed.
+// CheckWhole refuses a state folder in which a restore was killed. It needs the daemon's lock.
+//
+// It removes the staging folder that a finished one has left. Were the database lost, that would pass live records off as a restore's.
 func CheckWhole(c *config.Config) error {
-	if target(c.StateDir).halfRestored() {
+	t := target(c.StateDir)
+	if t.halfRestored() {
 		return fmt.Errorf("a restore into %s was cut short; run `firebreak restore` again", c.StateDir)
+	} else if !t.has(stagingFolder) {
+		return nil
+	}
+	if err := errors.Join(os.RemoveAll(t.path(stagingFolder)), syncPath(c.StateDir)); err != nil {
+		return fmt.Errorf("remove what a finished restore has left: %w", err)
 	}
 	return nil
 }
