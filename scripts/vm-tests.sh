@@ -11,7 +11,8 @@ runner=$PWD/.cache/runner/actions-runner.tar.gz
 lab_files=()
 # The lab host is several times slower than QEMU. With -test.short it runs only what depends most on the VMM: jail, link, network, snapshots and clean-up.
 lab_core='^Test(RunAJob|WebhookToCheck|Network|A29|A30|A3A23|A4Deadline|B10|B11Kill|B11Failure)'
-suite=(e2e.test -test.v -test.timeout=1h "$@")
+not_in_lab='RealRunner|AFleet|HundredSeeded'
+suite=(e2e.test -test.v -test.timeout=2h "$@")
 
 run_here() {
 	"$root" env FIREBREAK_TEST_BACKEND="$1" FIREBREAK_TEST_CLIENTS="$clients" FIREBREAK_TEST_RUNNER="$runner" FIREBREAK_OPENAPI="$programs/openapi.json" \
@@ -32,9 +33,9 @@ run_in_lab() {
 	fi
 	local tests first second status=0
 	tests=$(e2e.test -test.list "$([[ ${suite[*]} == *-test.short* ]] && echo "$lab_core" || echo ^Test)")
-	if [[ $tests == *RealRunner* ]]; then
-		echo "!!! THE TESTS WITH GITHUB'S RUNNER ARE LEFT OUT OF THE LAB HOST, which is ten times too slow for it; -test.run RealRunner runs them there !!!"
-		tests=$(grep -v RealRunner <<<"$tests")
+	if [[ $tests =~ $not_in_lab ]]; then
+		echo "!!! LEFT OUT OF THE LAB HOST, which is too slow for them or lacks their servers:" $(grep -E "$not_in_lab" <<<"$tests") "!!!"
+		tests=$(grep -Ev "$not_in_lab" <<<"$tests")
 	fi
 	first="^($(sed -n '1~2p' <<<"$tests" | paste -sd'|'))\$"
 	second="^($(sed -n '2~2p' <<<"$tests" | paste -sd'|'))\$"

@@ -209,7 +209,7 @@ func TestARecordThatCannotBeReadJustNowIsNotSkipped(t *testing.T) {
 	var limit syscall.Rlimit
 	must.Do(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
 	must.Do(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Max: limit.Max}))
-	sealErr, eventsErr := s.feed(t.Context(), entry), s.feedEvents(t.Context(), line{Job: "a", Attempt: new(1)}, record.Statement{})
+	sealErr, eventsErr := s.feed(t.Context(), entry), s.feedEvents(t.Context(), line{Subject: Subject{Job: "a", Attempt: new(1)}}, record.Statement{})
 	must.Do(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit))
 	must.Equal(t, "the seal is tried again", errors.Is(sealErr, syscall.EMFILE), true)
 	must.Equal(t, "the events are tried again", errors.Is(eventsErr, syscall.EMFILE), true)
