@@ -18,7 +18,7 @@ const (
 	// A queue of up to smallQueue lines is read again after every change. A larger one rests for
 	// restPerLine in between, up to longestRest, so that reading it takes a small share of the time.
 	smallQueue  = 64
-	restPerLine = 250 * time.Microsecond
+	restPerLine = time.Millisecond
 	longestRest = 2 * time.Second
 	// missRest is the least rest after a job could not be claimed.
 	missRest = 10 * time.Millisecond

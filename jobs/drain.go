@@ -15,11 +15,15 @@ const (
 func (s *Service) Drain(ctx context.Context) {
 	s.refuseClaims("the runner is about to stop")
 	s.stopAdmitting()
-	for s.hasAttempts() && sleep(ctx, drainPoll) {
-	}
+	pollUntil(ctx, func() bool { return !s.hasAttempts() })
 	ctx, cancel := context.WithTimeout(ctx, lastWrites)
 	defer cancel()
-	for !s.reported(ctx) && sleep(ctx, drainPoll) {
+	pollUntil(ctx, func() bool { return s.reported(ctx) })
+}
+
+func pollUntil(ctx context.Context, done func() bool) {
+	for more := true; more && !done(); {
+		more = sleep(ctx, drainPoll)
 	}
 }
 

@@ -162,12 +162,13 @@ func benchFleet(b *testing.B, nodes int) {
 	f.await(`SELECT 1 FROM jobs WHERE state = 'queued' AND waits_for != 'needs' ORDER BY repository_id`)
 	f.await(`SELECT 1 FROM jobs WHERE state != 'completed' ORDER BY repository_id`)
 	ran := workers.stop() // which waits for the last release
-	dispatched := time.Since(start)
-	unsealed, owed := f.number(`SELECT count(*) FROM attempts WHERE seal = ''`), f.number(`SELECT count(*) FROM outbox`)
 	delete(processes, "workers")
+	dispatched, between := time.Since(start), cpuOf(processes)
+	between["workers"] = workers.cmd.ProcessState.UserTime() + workers.cmd.ProcessState.SystemTime()
+	unsealed, owed := f.number(`SELECT count(*) FROM attempts WHERE seal = ''`), f.number(`SELECT count(*) FROM outbox`)
 	f.await(`SELECT 1 FROM attempts WHERE seal = ''`)
 	sealed, after := time.Since(start), cpuOf(processes)
-	after["workers"] = workers.cmd.ProcessState.UserTime() + workers.cmd.ProcessState.SystemTime()
+	after["workers"] = between["workers"]
 	for _, p := range controls {
 		p.stop()
 	}
@@ -182,8 +183,9 @@ func benchFleet(b *testing.B, nodes int) {
 	b.ReportMetric(float64(owed), "checks-owed")
 	b.ReportMetric(raw, "raw-commits/s")
 	b.ReportMetric(raw/rate, "raw-commits/job")
-	for name, spent := range after {
-		b.ReportMetric((spent-before[name]).Seconds()*1000/float64(f.jobs), name+"-cpu-ms/job")
+	for name := range after {
+		b.ReportMetric((between[name]-before[name]).Seconds()*1000/float64(f.jobs), name+"-cpu-ms/dispatched")
+		b.ReportMetric((after[name]-before[name]).Seconds()*1000/float64(f.jobs), name+"-cpu-ms/sealed")
 	}
 }
 

@@ -11,14 +11,14 @@ import (
 
 // findNews compares an ended attempt with the default branch's run. It comes before the job is complete, and never after.
 func (s *Service) findNews(ctx context.Context, job store.Job) {
-	earlier, err := s.store.Baseline(ctx, job)
-	if err == nil {
-		err = s.archive.Own(job.ID, job.Attempt).Compare(earlier, func() (joblog.Dir, error) {
+	err := s.archive.Own(job.ID, job.Attempt).Compare(func() (earlier store.Job, dir joblog.Dir, err error) {
+		if earlier, err = s.store.Baseline(ctx, job); err == nil {
 			ctx, cancel := context.WithTimeout(ctx, flushTime)
 			defer cancel()
-			return s.archive.Dir(ctx, earlier.ID, earlier.Attempt, record.EventsFile)
-		})
-	}
+			dir, err = s.archive.Dir(ctx, earlier.ID, earlier.Attempt, record.EventsFile)
+		}
+		return earlier, dir, err
+	})
 	if err != nil && !errors.Is(err, store.ErrNoJob) {
 		s.log.WithField("job", job.ID).WithError(err).Warn("the Check will not say what is new")
 	}

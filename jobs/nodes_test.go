@@ -64,13 +64,14 @@ func runOut(owner, other *rig, l store.Lease) {
 	must.Do(other.t, other.store.Finish(other.t.Context(), l, event.Fault(event.CauseInterrupted, "taken back")))
 }
 
-func (r *rig) expectVerdict(job string, attempt int, want record.Status) {
+// expectVerdict is for the first attempt.
+func (r *rig) expectVerdict(job string, want record.Status) {
 	r.t.Helper()
 	must.Eventually(r.t, "a seal", func() bool {
 		attempts := must.Get(r.store.Attempts(r.t.Context(), job))
-		return attempts[attempt-1].Seal != ""
+		return attempts[0].Seal != ""
 	})
-	verdict := must.Get(r.sealer.ledger.Verify(r.t.Context(), job, attempt))
+	verdict := must.Get(r.sealer.ledger.Verify(r.t.Context(), job, 1))
 	must.Equal(r.t, fmt.Sprintf("the verdict %+v", verdict), verdict.Status, want)
 }
 
@@ -95,7 +96,7 @@ func TestTwoNodesRunEachJobOnceAndWriteOneCheck(t *testing.T) {
 	for _, pr := range prs {
 		check := a.await(pr, "completed")
 		must.Contain(t, check.Conclusion+check.Output.Summary, "success", "sealed as")
-		b.expectVerdict(check.ExternalID, 1, record.Valid)
+		b.expectVerdict(check.ExternalID, record.Valid)
 	}
 	must.Equal(t, "runs", len(a.machines.specs())+len(b.machines.specs()), len(prs))
 }
@@ -131,7 +132,7 @@ func TestALeaseThatAnotherNodeTookBackCannotReport(t *testing.T) {
 	runOut(a, b, lease)
 	must.Fail(t, a.finish(t.Context(), lease, event.Outcome{Conclusion: event.Success}), "no longer held")
 	must.Fail(t, a.release(t.Context(), lease, event.Teardown{Confirmed: true}), "no longer held")
-	a.expectVerdict(lease.Job, 1, record.Incomplete)
+	a.expectVerdict(lease.Job, record.Incomplete)
 	must.Lack(t, string(must.Get(os.ReadFile(must.Get(a.archive.Dir(t.Context(), lease.Job, 1, record.EventsFile)).Events()))), "success")
 }
 
@@ -144,7 +145,7 @@ func TestAWorkerThatGoesSilentAfterItsOutcomeLeavesAnIncompleteRecord(t *testing
 	must.Do(t, r.expireLeases(t.Context(), false))
 	must.Get(r.attempt(lease)).heard.set(time.Now().Add(-store.LeaseTime))
 	must.Do(t, r.expireLeases(t.Context(), false))
-	r.expectVerdict(lease.Job, 1, record.Incomplete)
+	r.expectVerdict(lease.Job, record.Incomplete)
 }
 
 func TestTheRecordOfADeadNodeIsSealedByAnother(t *testing.T) {
@@ -162,7 +163,7 @@ func TestTheRecordOfADeadNodeIsSealedByAnother(t *testing.T) {
 
 	a.stop()
 	must.Do(t, a.store.Close())
-	b.expectVerdict(lease.Job, 1, record.Incomplete)
+	b.expectVerdict(lease.Job, record.Incomplete)
 	must.Contain(t, must.Get(b.archive.Dir(t.Context(), lease.Job, 1, record.LogFile)).Tail(100), "its last words")
 	must.Equal(t, "the attempt that follows", b.mustClaim().lease, store.Lease{Job: lease.Job, Attempt: 2})
 	b.await(pr, "in_progress")
@@ -207,7 +208,7 @@ func TestANodeThatRestartsSealsWhatItHasWhole(t *testing.T) {
 	b.orphanAfter = time.Hour
 	b.config.StateDir = a.config.StateDir
 	b.startControl()
-	b.expectVerdict(lease.Job, 1, record.Valid)
+	b.expectVerdict(lease.Job, record.Valid)
 }
 
 func TestALeaderThatCannotReadRecordsStandsAside(t *testing.T) {
@@ -233,5 +234,5 @@ func TestAnEventThatIsDroppedWhileTheDatabaseIsAwayIsMissed(t *testing.T) {
 	must.Do(t, r.events(t.Context(), lease, event.Event{Output: &event.Output{Data: []byte("kept")}}))
 	must.Do(t, r.finish(away, lease, event.Outcome{Conclusion: event.Failure}))
 	must.Do(t, r.release(t.Context(), lease, event.Teardown{Confirmed: true}))
-	r.expectVerdict(lease.Job, 1, record.Incomplete)
+	r.expectVerdict(lease.Job, record.Incomplete)
 }

@@ -46,9 +46,9 @@ func (q *eventQueue) open(l *remoteLease) {
 	q.lease, q.urgent, q.moved = l, make(chan struct{}, 1), make(chan struct{})
 }
 
-// mayLag reports whether nothing waits for an event to be on the record.
+// mayLag reports whether nothing waits for an event to be on the record. The next that is awaited takes it along.
 func mayLag(e event.Event) bool {
-	return e.Output != nil || e.Console != nil || e.Blob != nil || e.Usage != nil
+	return e.Output != nil || e.Console != nil || e.Blob != nil || e.Usage != nil || e.Phase != nil || e.StepFinished != nil
 }
 
 // pieces splits an event that has much data.

@@ -192,8 +192,7 @@ func TestAClaimWhoseAnswerIsLostCostsNothing(t *testing.T) {
 
 	w.deaf.Store(true)
 	go func() {
-		for r.lastJob().State != store.Running && sleep(t.Context(), 10*time.Millisecond) {
-		}
+		pollUntil(t.Context(), func() bool { return r.lastJob().State == store.Running })
 		w.mend()
 	}()
 	must.Equal(t, "the attempt", w.take().lease.Attempt, 1)

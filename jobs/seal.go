@@ -122,22 +122,26 @@ func (s *Service) seal(ctx context.Context, attempts ...store.Attempt) (sealed i
 		}
 	}
 	entries, failed := s.sealer.ledger.SealAll(ctx, records)
-	for _, e := range entries {
-		if unnoted := s.store.SetSeal(ctx, e.Seal.Job, e.Seal.Attempt, string(e.Seal.Digest)); unnoted != nil {
-			failed = cmp.Or[error](failed, jobError{e.Seal.Job, unnoted})
-		} else {
-			sealed++
-		}
+	if err = errors.Join(err, failed); len(entries) == 0 {
+		return 0, err
 	}
+	seals := make([]store.Attempt, len(entries))
+	for i, e := range entries {
+		seals[i] = store.Attempt{Job: e.Seal.Job, Number: e.Seal.Attempt, Seal: string(e.Seal.Digest)}
+	}
+	sealed, failed = s.store.SetSeals(ctx, seals)
 	return sealed, errors.Join(err, failed)
 }
 
 func (s *Service) unsealed(ctx context.Context, a store.Attempt) (r ledger.Unsealed, err error) {
+	r.Incomplete = "the runner stopped, or could not write, before the record was closed"
+	if r.Job = s.archive.Own(a.Job, a.Number).Opening(); r.Job.ID == a.Job && r.Job.Attempt == a.Number && a.Number > 0 && !a.Unchained {
+		return r, nil
+	}
 	job, err := s.store.Job(ctx, a.Job)
 	if err != nil {
 		return r, err
 	}
-	r.Incomplete = "the runner stopped, or could not write, before the record was closed"
 	if r.Job, err = s.provenance(ctx, job, a.Number); a.Unchained {
 		r.Incomplete = "the job is from before this runner chained its records"
 	} else if err == nil && a.Number == 0 {

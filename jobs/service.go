@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,6 +35,10 @@ import (
 
 // redeliveryAge is the longest that any GitHub can redeliver an event, and so how long payloads are kept.
 const redeliveryAge = 7 * 24 * time.Hour
+
+// fleetHeadroom is how much more garbage a fleet's node lets gather. It keeps little, and would otherwise collect many times a second.
+// Go has no setting for a least heap, so the node holds this much that it never touches.
+const fleetHeadroom = 64 << 20
 
 // Service is the control side, and can run a worker beside it.
 type Service struct {
@@ -140,7 +145,12 @@ func (s *Service) Start(ctx context.Context) (stop func(), err error) {
 	background.Go(func() { s.prepareMirrors(ctx) })
 	background.Go(func() { s.explainQueue(ctx) })
 	background.Go(func() { s.watchDisk(ctx) })
+	var headroom []byte
+	if s.config.Fleet() {
+		headroom = make([]byte, fleetHeadroom)
+	}
 	return func() {
+		runtime.KeepAlive(headroom)
 		cancel()
 		background.Wait()
 		stopTasks()

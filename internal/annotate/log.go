@@ -35,7 +35,7 @@ func (c *collector) readLog(r io.Reader) {
 
 // eachLine calls f with each line that is not empty, without colour. A carriage return ends a line too, as after a progress bar.
 func eachLine(r io.Reader, f func(string)) {
-	in := bufio.NewReaderSize(r, 4*maxLine)
+	in := bufio.NewReaderSize(r, maxLine)
 	var line []byte
 	emit := func() {
 		if line = withoutColour(line); len(line) > 0 {

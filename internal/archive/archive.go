@@ -45,6 +45,8 @@ func (s Standing) lacks(part record.Part) bool {
 // Ledger says which of the objects in the bucket count.
 type Ledger interface {
 	Standing(ctx context.Context, job string, attempt int) (Standing, error)
+	// SealedAttempts answers for many jobs at once.
+	SealedAttempts(ctx context.Context, jobs []string) (map[string][]int, error)
 }
 
 // Archive is safe for concurrent use, and several processes may each have one for the same state folder.

@@ -25,6 +25,10 @@ import (
 // nothingSealed is an empty ledger.
 type nothingSealed struct{}
 
+func (nothingSealed) SealedAttempts(context.Context, []string) (map[string][]int, error) {
+	return nil, nil
+}
+
 func (nothingSealed) Standing(context.Context, string, int) (Standing, error) { return Standing{}, nil }
 
 func onFolder(t testing.TB, state, shared string) *Archive {

@@ -142,8 +142,8 @@ func jobOf(id string) event.Job {
 func output(text string) event.Event { return event.Event{Output: &event.Output{Data: []byte(text)}} }
 
 // write makes and seals a whole record.
-func (n *node) write(id string, events ...event.Event) ledger.Entry {
-	return records.Write(n.t, n.ledger, n.config.StateDir, jobOf(id), events...)
+func (n *node) write(id string, events ...event.Event) {
+	records.Write(n.t, n.ledger, n.config.StateDir, jobOf(id), events...)
 }
 
 // running is a record that its node writes, as control does.

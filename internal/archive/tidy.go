@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,7 +18,8 @@ import (
 )
 
 const (
-	tidyEvery = 30 * time.Second
+	// Rounds are tidyEvery apart, or tidyRest times as long as the last took, up to longestRest. So a burst's backlog is not listed again and again.
+	tidyEvery, tidyRest, longestRest = 30 * time.Second, 30, 5 * time.Minute
 	// copiesRounds makes the look at each copy rarer, as it takes a query. Dir never serves a stale one meanwhile.
 	copiesRounds = 10
 	// deleteAtOnce is the most that S3 takes in a request.
@@ -29,10 +31,11 @@ const (
 // Keep removes, until ctx ends, what sealing and retention have made needless. Every control node runs it.
 func (a *Archive) Keep(ctx context.Context, warn func(error)) {
 	for round := 0; a.Shared(); round++ {
+		began := time.Now()
 		if err := a.tidy(ctx, a.grace, round%copiesRounds == 0); err != nil && ctx.Err() == nil {
 			warn(err)
 		}
-		if !sleep(ctx, tidyEvery) {
+		if !sleep(ctx, min(max(tidyEvery, tidyRest*time.Since(began)), longestRest)) {
 			return
 		}
 	}
@@ -56,23 +59,23 @@ func (a *Archive) tidy(ctx context.Context, grace time.Duration, eachCopy bool) 
 
 // tidyPieces deletes those of all sealed records, whoever sent them: that node may be dead.
 func (a *Archive) tidyPieces(ctx context.Context) error {
-	sealed := map[id]bool{}
+	keys, err := blob.Keys(ctx, a.store, liveFolder)
+	if err != nil {
+		return err
+	}
+	pieces := map[id][]string{}
+	for _, key := range keys {
+		if r, ok := idOf(key); ok {
+			pieces[r] = append(pieces[r], key)
+		}
+	}
+	sealed, err := a.sealedAmong(ctx, slices.Collect(maps.Keys(pieces)))
+	if err != nil {
+		return err
+	}
 	var doomed []string
-	for key, err := range a.store.List(ctx, liveFolder) {
-		if err != nil {
-			return err
-		}
-		r, ok := idOf(key)
-		if _, asked := sealed[r]; ok && !asked {
-			standing, err := a.ledger.Standing(ctx, r.job, r.attempt)
-			if err != nil {
-				return err
-			}
-			sealed[r] = standing.Seal != ""
-		}
-		if ok && sealed[r] {
-			doomed = append(doomed, key)
-		}
+	for _, r := range sealed {
+		doomed = append(doomed, pieces[r]...)
 	}
 	// Only now, since some servers lose their place in a list whose last key has gone.
 	for some := range slices.Chunk(doomed, deleteAtOnce) {
@@ -94,11 +97,36 @@ func (a *Archive) tidyOwn(ctx context.Context, grace time.Duration) error {
 			failed = cmp.Or(failed, os.RemoveAll(filepath.Join(root, folder.Name())))
 		}
 	}
+	var unsettled []id
 	err := a.eachOwn(func(r id) error {
-		failed = cmp.Or(failed, a.dropOwn(ctx, r, grace))
+		if exists(a.Own(r.job, r.attempt).Path(settled)) {
+			failed = cmp.Or(failed, a.dropOwn(ctx, r, grace))
+		} else {
+			unsettled = append(unsettled, r)
+		}
 		return ctx.Err()
 	})
-	return cmp.Or(err, failed)
+	sealed, unknown := a.sealedAmong(ctx, unsettled)
+	for _, r := range sealed {
+		failed = cmp.Or(failed, a.dropOwn(ctx, r, grace))
+	}
+	return cmp.Or(err, unknown, failed)
+}
+
+// sealedAmong takes one query for a thousand, since after a burst most records are still waiting for their seals.
+func (a *Archive) sealedAmong(ctx context.Context, records []id) (sealed []id, _ error) {
+	for some := range slices.Chunk(records, 1000) {
+		jobs := make([]string, len(some))
+		for i, r := range some {
+			jobs[i] = r.job
+		}
+		attempts, err := a.ledger.SealedAttempts(ctx, jobs)
+		if err != nil {
+			return nil, err
+		}
+		sealed = append(sealed, slices.DeleteFunc(some, func(r id) bool { return !slices.Contains(attempts[r.job], r.attempt) })...)
+	}
+	return sealed, nil
 }
 
 // dropOwn removes an own folder once the ledger has an entry for the record, and so the bucket has the files.

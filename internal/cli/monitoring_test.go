@@ -75,7 +75,8 @@ func (w *watched) await(message string) (found logLine) {
 }
 
 func (w *watched) get(url string) string {
-	reply := must.Get(http.DefaultClient.Do(must.Get(http.NewRequestWithContext(w.t.Context(), http.MethodGet, url, nil))))
+	reply, err := http.DefaultClient.Do(must.Get(http.NewRequestWithContext(w.t.Context(), http.MethodGet, url, nil)))
+	must.Do(w.t, err)
 	defer reply.Body.Close()
 	return fmt.Sprint(reply.StatusCode, " ", string(must.Get(io.ReadAll(reply.Body))))
 }

@@ -85,7 +85,7 @@ func TestArgumentsThatPostgreSQLWouldRefuseAreStored(t *testing.T) {
 	var bytes []byte
 	must.Do(t, connect(t, at(postgres.New(t))).QueryRowContext(t.Context(), `SELECT ?::text, ?::text, ?::bigint, ?::bytea`,
 		"a\x00b\xffc", label("\x00"), size(1024), []byte("\x00\xff")).Scan(&text, &named, &number, &bytes))
-	must.Equal(t, "what came back", fmt.Sprintln(text, named, number, bytes), "a\uFFFDb\uFFFDc \uFFFD 1024 [0 255]\n")
+	must.Equal(t, "what came back", fmt.Sprintf("%v %v %v %d\n", text, named, number, bytes), "a\uFFFDb\uFFFDc \uFFFD 1024 [0 255]\n")
 }
 
 func TestThePasswordIsReadFromItsFileAndIsInNoError(t *testing.T) {

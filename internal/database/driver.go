@@ -21,11 +21,14 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 	if !ok {
 		return nil, errors.Join(errors.New("the PostgreSQL driver is not pgx"), opened.Close())
 	}
-	return conn{inner}, nil
+	return conn{inner, map[string]string{}}, nil
 }
 
 // conn takes the placeholders and the arguments that SQLite does.
-type conn struct{ *stdlib.Conn }
+type conn struct {
+	*stdlib.Conn
+	translated map[string]string
+}
 
 func (c conn) PrepareContext(ctx context.Context, text string) (driver.Stmt, error) {
 	return c.Conn.PrepareContext(ctx, numbered(text))
@@ -33,16 +36,27 @@ func (c conn) PrepareContext(ctx context.Context, text string) (driver.Stmt, err
 
 func (c conn) ExecContext(ctx context.Context, text string, args []driver.NamedValue) (driver.Result, error) {
 	if len(args) > 0 {
-		text = numbered(text)
+		text = c.translate(text)
 	}
 	return c.Conn.ExecContext(ctx, text, args)
 }
 
 func (c conn) QueryContext(ctx context.Context, text string, args []driver.NamedValue) (driver.Rows, error) {
 	if len(args) > 0 {
-		text = numbered(text)
+		text = c.translate(text)
 	}
 	return c.Conn.QueryContext(ctx, text, args)
+}
+
+func (c conn) translate(text string) string {
+	const most = 512 // as many as pgx keeps prepared
+	if _, known := c.translated[text]; !known {
+		if len(c.translated) == most {
+			clear(c.translated)
+		}
+		c.translated[text] = numbered(text)
+	}
+	return c.translated[text]
 }
 
 // CheckNamedValue leaves to pgx only what database/sql has no rule for, such as a slice. It would store some numbers by their String method.

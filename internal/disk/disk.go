@@ -82,7 +82,7 @@ func SpaceOf(dir string) (Space, error) {
 	var stat unix.Stat_t
 	var disk unix.Statfs_t
 	err := unix.Stat(dir, &stat)
-	if parent := filepath.Dir(dir); err == unix.ENOENT && parent != dir { //nolint:errorlint // a system call wraps nothing
+	if parent := filepath.Dir(dir); err == unix.ENOENT && parent != dir {
 		return SpaceOf(parent)
 	} else if err == nil {
 		err = unix.Statfs(dir, &disk)

@@ -84,6 +84,18 @@ func (d Dir) read(steps []string) (r *report.Report, whole bool, err error) {
 	return r, whole && !torn, lines.Err()
 }
 
+// Opening returns the first event, which names the job. It is empty if there is no such event.
+func (d Dir) Opening() event.Job {
+	var first event.Event
+	if f, err := os.Open(d.Events()); err == nil {
+		defer f.Close()
+		if json.NewDecoder(io.LimitReader(f, record.MaxLine)).Decode(&first) == nil && first.Job != nil {
+			return *first.Job
+		}
+	}
+	return event.Job{}
+}
+
 // Tail returns up to size bytes from the end of the log, or "" if there is none.
 func (d Dir) Tail(size int64) string {
 	f, err := os.Open(d.Log())

@@ -14,13 +14,13 @@ const NewsFile record.Name = "news.json"
 
 // Compare keeps with a job's record what it used and an earlier run did not, so that its Check says the same
 // ever after. It keeps nothing if either record is gone or torn, since what that run used is then not known.
-// find is called only if the earlier record is needed.
-func (d Dir) Compare(earlier store.Job, find func() (Dir, error)) error {
+// find is called only if the earlier run is needed.
+func (d Dir) Compare(find func() (store.Job, Dir, error)) error {
 	now, whole, err := d.read(nil)
 	if !whole || len(now.Egress) == 0 {
 		return err
 	}
-	other, err := find()
+	earlier, other, err := find()
 	if err != nil {
 		return err
 	}

@@ -38,3 +38,19 @@ func (l *Ledger) Standing(ctx context.Context, job string, attempt int) (archive
 		return s, err
 	})
 }
+
+// SealedAttempts implements archive.Ledger.
+func (l *Ledger) SealedAttempts(ctx context.Context, jobs []string) (map[string][]int, error) {
+	return view(ctx, l, func(t tables) (map[string][]int, error) {
+		attempts := map[string][]int{}
+		return attempts, byEach(t, "job", jobs, func(where string, arg any) error {
+			leaves, err := t.leaves(where, arg)
+			for _, leaf := range leaves {
+				if s := leaf.Seal; s != nil {
+					attempts[s.Job] = append(attempts[s.Job], s.Attempt)
+				}
+			}
+			return err
+		})
+	})
+}

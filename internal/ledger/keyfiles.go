@@ -67,10 +67,11 @@ func (dir keyFiles) private(_ tables, public record.PublicKey) (ed25519.PrivateK
 
 // moved returns an error if the key has been set aside by a move to a fleet.
 func (dir keyFiles) moved() error {
-	if _, err := os.Lstat(dir.path(keyFile)); err == nil {
-		return nil
+	has := func(name string) bool {
+		_, err := os.Lstat(dir.path(name))
+		return err == nil
 	}
-	if _, err := os.Lstat(dir.path(movedKeyFile)); err != nil {
+	if has(keyFile) || !has(movedKeyFile) {
 		return nil
 	}
 	return fmt.Errorf("the state in %s has been moved to a fleet, and using it here would fork the ledger; use the fleet's configuration. "+

@@ -105,8 +105,8 @@ func writeError(w http.ResponseWriter, err error) {
 // readError returns nil for what is not an Error.
 func readError(r io.Reader) error {
 	var e Error
-	if json.NewDecoder(io.LimitReader(r, 16*maxError)).Decode(&e) != nil || e.Code == "" {
-		return nil
+	if json.NewDecoder(io.LimitReader(r, 16*maxError)).Decode(&e) == nil && e.Code != "" {
+		return &Error{e.Code, text.Line(e.Message)}
 	}
-	return &Error{e.Code, text.Line(e.Message)}
+	return nil
 }

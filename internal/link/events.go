@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	// MaxBatch bounds the events of one Batch, and MaxMessage the text of an outcome or a teardown.
-	MaxBatch   = 1024
+	// MaxBatch bounds the events of one Batch.
+	MaxBatch = 1024
+	// MaxMessage bounds the text of an outcome or a teardown.
 	MaxMessage = 64 << 10
 )
 

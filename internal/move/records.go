@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 
@@ -32,6 +33,16 @@ type sealsOf map[attempt]record.Digest
 // Standing tells of no removal, as a hold may have kept the files: what the host has is what the bucket is to have.
 func (s sealsOf) Standing(_ context.Context, job string, number int) (archive.Standing, error) {
 	return archive.Standing{Seal: s[attempt{job, number}]}, nil
+}
+
+func (s sealsOf) SealedAttempts(_ context.Context, jobs []string) (map[string][]int, error) {
+	sealed := map[string][]int{}
+	for a, seal := range s {
+		if seal != "" && slices.Contains(jobs, a.job) {
+			sealed[a.job] = append(sealed[a.job], a.number)
+		}
+	}
+	return sealed, nil
 }
 
 func (s sealsOf) read(ctx context.Context, l *ledger.Ledger, source *sql.DB) error {

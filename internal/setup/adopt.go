@@ -59,11 +59,12 @@ func Adopt(ctx context.Context, o Options) error {
 		return err
 	}
 	lock, err := filelock.Try(filepath.Join(old.StateDir, "daemon.lock"))
-	if errors.Is(err, filelock.ErrHeld) {
+	switch {
+	case errors.Is(err, filelock.ErrHeld):
 		return fmt.Errorf("a daemon is using %s; stop it first", old.StateDir)
-	} else if err == nil {
+	case err == nil:
 		defer lock.Close()
-	} else if !errors.Is(err, fs.ErrNotExist) {
+	case !errors.Is(err, fs.ErrNotExist):
 		return err
 	}
 	copied, err := f.copySecrets(d)

@@ -71,3 +71,37 @@ func (s *Store) SetSeal(ctx context.Context, job string, number int, seal string
 		return s.post(ctx, tx, job, Later, 0)
 	})
 }
+
+// SetSeals is SetSeal for many, and returns how many it has noted. Those of completed jobs, which change no more, share a transaction and take no lock.
+func (s *Store) SetSeals(ctx context.Context, sealed []Attempt) (noted int, _ error) {
+	var rest []Attempt
+	failed := s.inTx(repeatable(ctx, true), func(tx *sql.Tx) error {
+		var shown []string
+		rest = nil
+		for _, a := range sealed {
+			set, err := affected(tx.ExecContext(ctx, `UPDATE attempts SET seal = ? WHERE job_id = ? AND number = ? AND seal || '' = '' AND NOT unchained
+				AND (SELECT state = 'completed' AND attempt = number FROM jobs WHERE id = job_id)`, a.Seal, a.Job, a.Number))
+			if err != nil {
+				return err
+			}
+			if set {
+				shown = append(shown, a.Job)
+			} else {
+				rest = append(rest, a)
+			}
+		}
+		return s.postAll(ctx, tx, shown, Later)
+	})
+	if failed != nil {
+		return 0, failed
+	}
+	s.wake(outboxTopic)
+	noted = len(sealed) - len(rest)
+	for _, a := range rest {
+		if err := s.SetSeal(ctx, a.Job, a.Number, a.Seal); err != nil {
+			return noted, err
+		}
+		noted++
+	}
+	return noted, nil
+}

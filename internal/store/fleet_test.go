@@ -215,7 +215,7 @@ func TestAFleetCarriesOnAfterPostgreSQLHasCrashed(t *testing.T) {
 	planned, duty := make(chan int64, 9), make(chan error, 9)
 	startTasks(t, b.Store, func(_ context.Context, task *river.Job[PlanTask]) error { planned <- task.Args.Delivery; return nil })
 	go a.Alone(ctx, "duty", func(held context.Context) { duty <- nil; <-held.Done(); duty <- context.Cause(held) })
-	arrives(t, "the duty", duty)
+	_ = arrives(t, "the duty", duty)
 	a.add("test")
 	l := a.claim()
 	must.Get(a.db.ExecContext(ctx, `UPDATE jobs SET lease_expires_at = 1`))

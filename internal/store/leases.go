@@ -49,15 +49,16 @@ func (s *Store) ClaimAll(ctx context.Context, workers map[string]string) (jobs [
 			UPDATE jobs SET state = 'running', waits_for = '', attempt = attempt + 1, lease_expires_at = ?1, started_at = ?2
 			WHERE seq `+s.among(`SELECT seq FROM jobs WHERE id `+s.among(`SELECT value FROM json_each(?3)`)+` AND`+rowState+`= 'queued' AND waits_for != 'needs'`+s.unlessLocked())+`
 			RETURNING `+jobColumns, now.Add(LeaseTime).UnixMilli(), now.UnixMilli(), asJSON(&ids))
+		var claimed []string
 		for _, job := range jobs {
-			if err == nil {
+			if claimed = append(claimed, job.ID); err == nil {
 				_, err = tx.ExecContext(ctx, `INSERT INTO attempts (job_id, number, worker, node) VALUES (?, ?, ?, ?)`, job.ID, job.Attempt, workers[job.ID], s.node)
 			}
-			if err == nil {
-				err = s.post(ctx, tx, job.ID, Later, 0)
-			}
 		}
-		return err
+		if err != nil {
+			return err
+		}
+		return s.postAll(ctx, tx, claimed, Later)
 	})
 	if err != nil || len(jobs) == 0 {
 		return nil, err
@@ -82,6 +83,9 @@ func (s *Store) Renew(ctx context.Context, l Lease) (cancel bool, err error) {
 // interrupted goes back into the queue, and so, once, does one that the runner failed. No Actions job does.
 func (s *Store) Finish(ctx context.Context, l Lease, outcome event.Outcome) error {
 	return s.changeJob(ctx, l.Job, func(tx *sql.Tx) error {
+		if outcome.Conclusion != event.Error && outcome.Conclusion != event.Cancelled {
+			return s.complete(ctx, tx, l, outcome)
+		}
 		job, err := scanJob(tx.QueryRowContext(ctx, `SELECT `+jobColumns+` FROM jobs WHERE`+leaseHeld, l.Job, l.Attempt).Scan)
 		if errors.Is(err, ErrNoJob) {
 			return ErrStale
@@ -93,6 +97,22 @@ func (s *Store) Finish(ctx context.Context, l Lease, outcome event.Outcome) erro
 		}
 		return s.end(ctx, tx, job, outcome)
 	})
+}
+
+// complete is end for an outcome that stands whatever else is known of the job, which then need not be read.
+func (s *Store) complete(ctx context.Context, tx *sql.Tx, l Lease, outcome event.Outcome) error {
+	var c Commit
+	err := tx.QueryRowContext(ctx, completeJob+`WHERE`+leaseHeld+`RETURNING repository_id, head_sha`,
+		asJSON(&outcome), s.now().UnixMilli(), l.Job, l.Attempt).Scan(&c.RepositoryID, &c.HeadSHA)
+	if errors.Is(err, sql.ErrNoRows) {
+		return ErrStale
+	} else if err == nil {
+		err = s.post(ctx, tx, l.Job, Result, 0)
+	}
+	if err != nil {
+		return err
+	}
+	return s.settle(ctx, tx, c)
 }
 
 // ExpireLeases takes back the jobs whose workers have gone silent. That is a fault of the runner's.

@@ -121,7 +121,7 @@ func checkDeliveries(t *testing.T, s *Store) {
 	ctx := t.Context()
 	must.Get(s.AddDelivery(ctx, Delivery{GUID: "guid", Event: "push", Payload: []byte("\x00\xff")}, Plan))
 	d := must.Get(s.Delivery(ctx, 1))
-	must.Equal(t, "the delivery", fmt.Sprintln(d.GUID, d.Event, d.Payload, d.Received.IsZero()), "guid push [0 255] false\n")
+	must.Equal(t, "the delivery", fmt.Sprintf("%s %s %d %t\n", d.GUID, d.Event, d.Payload, d.Received.IsZero()), "guid push [0 255] false\n")
 	guid, digest, err := s.DeliveryIdentity(ctx, "1")
 	must.Equal(t, "its identity", fmt.Sprintln(guid, len(digest), err), "guid 64 <nil>\n")
 	_, _, err = s.DeliveryIdentity(ctx, "x")

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"math/rand/v2"
 	"time"
@@ -50,13 +51,26 @@ type Letter struct {
 //
 // A letter's revisions begin at a random number, so that a sender that is far behind cannot take a later letter for its own.
 func (s *Store) post(ctx context.Context, tx *sql.Tx, id string, urgency Urgency, delay time.Duration) error {
+	return s.postWhere(ctx, tx, `= ?3`, id, urgency, delay)
+}
+
+// postAll is post for many jobs, in one statement.
+func (s *Store) postAll(ctx context.Context, tx *sql.Tx, ids []string, urgency Urgency) error {
+	list, err := json.Marshal(ids)
+	if err != nil || len(ids) == 0 {
+		return err
+	}
+	return s.postWhere(ctx, tx, s.among(`SELECT value FROM json_each(?3)`), string(list), urgency, 0)
+}
+
+func (s *Store) postWhere(ctx context.Context, tx *sql.Tx, condition, argument string, urgency Urgency, delay time.Duration) error {
 	_, err := tx.ExecContext(ctx, `
 		INSERT INTO outbox (job_id, installation_id, urgency, due_at, last_urgency, last_due_at, revision) SELECT id, installation_id, ?1, ?2, ?1, ?2, ?4 FROM jobs
-		WHERE id = ?3 AND`+native+`
+		WHERE id `+condition+` AND`+native+`
 		ON CONFLICT (job_id) DO UPDATE SET revision = outbox.revision + 1, last_urgency = ?1, last_due_at = ?2,
 			urgency = CASE WHEN outbox.urgency < ?1 THEN outbox.urgency ELSE ?1 END,
 			due_at = CASE WHEN outbox.failures > 0 OR outbox.due_at < ?2 THEN outbox.due_at ELSE ?2 END`,
-		urgency, s.now().Add(delay).UnixMilli(), id, rand.Int64N(1<<46))
+		urgency, s.now().Add(delay).UnixMilli(), argument, rand.Int64N(1<<46))
 	return err
 }
 

@@ -160,6 +160,22 @@ func TestRaces(t *testing.T) {
 		must.Do(t, errors.Join(a.raceToCommit(finish(a, l), func() error { return b.SetSeal(ctx, l.Job, 1, "seal") })...))
 		must.Equal(t, "changes that the Check is to show", must.Get(a.NextLetter(ctx, 1, Progress)).revision-before, 2)
 	})
+	run("a result and the seals of many", func(t *testing.T, a, b rig) {
+		done, l := running(a, "done"), running(a, "x")
+		must.Do(t, finish(a, done)())
+		revisions := func() (sum int64) {
+			must.Do(t, a.db.QueryRowContext(ctx, `SELECT sum(revision)::bigint FROM outbox`).Scan(&sum))
+			return sum
+		}
+		before := revisions()
+		must.Do(t, errors.Join(a.raceToCommit(finish(a, l), func() error {
+			noted, err := b.SetSeals(ctx, []Attempt{{Job: done.Job, Number: 1, Seal: "one"}, {Job: l.Job, Number: 1, Seal: "two"}})
+			must.Equal(t, "noted", noted, 2)
+			return err
+		})...))
+		must.Equal(t, "changes that the Checks are to show", revisions()-before, 3)
+		must.Equal(t, "sealed", len(must.Get(a.Sealed(ctx))), 2)
+	})
 	run("a result while its letter is sent", func(t *testing.T, a, b rig) {
 		l := running(a, "x")
 		letter := must.Get(a.NextLetter(ctx, 1, Progress))

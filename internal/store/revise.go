@@ -122,9 +122,7 @@ func (s *Store) insertJob(ctx context.Context, tx *sql.Tx, j *Job) error {
 }
 
 func (s *Store) setOutcome(ctx context.Context, tx *sql.Tx, id string, outcome event.Outcome, urgency Urgency) error {
-	_, err := tx.ExecContext(ctx, `UPDATE jobs SET state = 'completed', waits_for = '', outcome_json = ?1,
-		finished_at = CASE WHEN`+native+`THEN ?2 ELSE coalesce(finished_at, ?2) END WHERE id = ?3`,
-		asJSON(&outcome), s.now().UnixMilli(), id)
+	_, err := tx.ExecContext(ctx, completeJob+`WHERE id = ?3`, asJSON(&outcome), s.now().UnixMilli(), id)
 	if err == nil {
 		err = s.openAttempt(ctx, tx, id)
 	}
@@ -133,3 +131,7 @@ func (s *Store) setOutcome(ctx context.Context, tx *sql.Tx, id string, outcome e
 	}
 	return s.post(ctx, tx, id, urgency, 0)
 }
+
+// completeJob takes the outcome and the time.
+const completeJob = `UPDATE jobs SET state = 'completed', waits_for = '', outcome_json = ?1,
+	finished_at = CASE WHEN` + native + `THEN ?2 ELSE coalesce(finished_at, ?2) END `
