@@ -38,7 +38,7 @@ func (s Store) Ensure(ctx context.Context, name string, progress io.Writer) (Ima
 		if image, err = s.BuildActions(ctx, true, progress); err != nil {
 			return Image{}, err
 		}
-	case digestPattern.MatchString(name):
+	case digestPattern().MatchString(name):
 		image, err = s.byRoot(name)
 	default:
 		image, err = s.byName(ctx, name, progress)

@@ -3,12 +3,12 @@ package images
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
 
 	"github.com/firebreak-ci/firebreak/images/internal/oci"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 )
 
 // ErrUnusable is wrapped by errors that lie in the image or its name, which trying again will not mend.
@@ -23,10 +23,10 @@ const (
 )
 
 var (
-	hostPattern       = regexp.MustCompile(`^(?:` + label + `(?:\.` + label + `)*|\[[0-9a-f:]+\])(?::[1-9][0-9]{0,4})?$`)
-	repositoryPattern = regexp.MustCompile(`^` + word + `(?:/` + word + `)*$`)
-	tagPattern        = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
-	digestPattern     = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
+	hostPattern       = lazy.MustCompile(`^(?:` + label + `(?:\.` + label + `)*|\[[0-9a-f:]+\])(?::[1-9][0-9]{0,4})?$`)
+	repositoryPattern = lazy.MustCompile(`^` + word + `(?:/` + word + `)*$`)
+	tagPattern        = lazy.MustCompile(`^\w[\w.-]{0,127}$`)
+	digestPattern     = lazy.MustCompile(`^sha256:[0-9a-f]{64}$`)
 )
 
 // reference is an image's name, the same for every spelling of it. It has a tag or a digest, never both.
@@ -64,13 +64,13 @@ func (r reference) check() string {
 	switch {
 	case len(r.host) > maxPart || len(r.repository) > maxPart:
 		return "it is too long"
-	case !hostPattern.MatchString(r.host):
+	case !hostPattern().MatchString(r.host):
 		return "what comes before the first / is not a registry's host"
-	case !repositoryPattern.MatchString(r.repository):
+	case !repositoryPattern().MatchString(r.repository):
 		return "a repository has only lower-case letters and digits, joined by . _ - or /"
-	case r.tag != "" && !tagPattern.MatchString(r.tag):
+	case r.tag != "" && !tagPattern().MatchString(r.tag):
 		return "a tag has up to 128 letters, digits, dots, dashes and underscores"
-	case r.digest != "" && !digestPattern.MatchString(r.digest):
+	case r.digest != "" && !digestPattern().MatchString(r.digest):
 		return "a digest is sha256: and 64 lower-case hex digits"
 	case r.host == name.DefaultRegistry && r.repository == officialFolder+Default:
 		return "default is the image that Firebreak builds, as is default:actions, and neither has another spelling"

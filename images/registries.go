@@ -47,7 +47,7 @@ type Registries struct {
 
 // ParseHost reads a registry's host, with its port if it has one.
 func ParseHost(s string) (string, error) {
-	if host := normalHost(s); hostPattern.MatchString(host) {
+	if host := normalHost(s); hostPattern().MatchString(host) {
 		return host, nil
 	}
 	return "", fmt.Errorf("%q is not a registry's host; write one like registry.example.test:5000", s)

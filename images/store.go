@@ -19,11 +19,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/uplink"
 )
 
@@ -42,7 +42,7 @@ const (
 	importedFormat = 2
 )
 
-var plainName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,127}$`)
+var plainName = lazy.MustCompile(`^[a-z0-9][a-z0-9._-]{0,127}$`)
 
 // Blob is a stored file.
 type Blob struct {
@@ -108,7 +108,7 @@ func (s Store) Path(b Blob) string {
 
 // key turns the shortest spelling of a name into a file's name.
 func key(name string) string {
-	if plainName.MatchString(name) {
+	if plainName().MatchString(name) {
 		return name
 	}
 	return fmt.Sprintf("_%x", sha256.Sum256([]byte(name)))
@@ -147,7 +147,7 @@ func (s Store) load(path string) (Image, error) {
 		return Image{}, err
 	}
 	for _, b := range image.blobs() {
-		if info, err := os.Stat(s.Path(b)); err != nil || !digestPattern.MatchString(b.Digest) || info.Size() != b.Size {
+		if info, err := os.Stat(s.Path(b)); err != nil || !digestPattern().MatchString(b.Digest) || info.Size() != b.Size {
 			return image, damaged(image.Name, s.Path(b)+" is missing or has the wrong size")
 		}
 	}

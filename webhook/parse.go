@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 )
 
 // The payload is decoded into these few fields. go-github's full types fail on
@@ -67,8 +68,8 @@ type (
 )
 
 var (
-	shaPattern        = regexp.MustCompile(`^[0-9a-f]{40}$`)
-	repositoryPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]*/\.*[A-Za-z0-9_-][A-Za-z0-9_.-]*$`)
+	shaPattern        = lazy.MustCompile(`^[0-9a-f]{40}$`)
+	repositoryPattern = lazy.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]*/\.*[A-Za-z0-9_-][A-Za-z0-9_.-]*$`)
 	noCommit          = strings.Repeat("0", 40)
 )
 
@@ -97,7 +98,7 @@ func Parse(name string, payload []byte) (Event, error) {
 		return event, nil
 	}
 	lacks := read(&e, &event)
-	if repo := e.Repository; repo.ID <= 0 || !repositoryPattern.MatchString(repo.FullName) || repo.DefaultBranch == "" {
+	if repo := e.Repository; repo.ID <= 0 || !repositoryPattern().MatchString(repo.FullName) || repo.DefaultBranch == "" {
 		lacks = "repository.id, full_name or default_branch"
 	}
 	if lacks != "" {
@@ -108,7 +109,7 @@ func Parse(name string, payload []byte) (Event, error) {
 
 func (e *envelope) pullRequest(to *Event) string {
 	pr := e.PullRequest
-	if pr.Number <= 0 || !shaPattern.MatchString(pr.Head.SHA) {
+	if pr.Number <= 0 || !shaPattern().MatchString(pr.Head.SHA) {
 		return "pull_request.number or pull_request.head.sha"
 	}
 	to.PullRequest = &PullRequest{
@@ -122,7 +123,7 @@ func (e *envelope) pullRequest(to *Event) string {
 func (e *envelope) push(to *Event) string {
 	to.Push = &Push{Ref: e.Ref}
 	commit := cmp.Or(e.HeadCommit.ID, e.After)
-	if !strings.HasPrefix(e.Ref, "refs/") || !shaPattern.MatchString(e.Before) || !shaPattern.MatchString(commit) {
+	if !strings.HasPrefix(e.Ref, "refs/") || !shaPattern().MatchString(e.Before) || !shaPattern().MatchString(commit) {
 		return "ref, before or after"
 	}
 	if e.Before != noCommit {
@@ -136,7 +137,7 @@ func (e *envelope) push(to *Event) string {
 
 func (e *envelope) mergeGroup(to *Event) string {
 	g := e.MergeGroup
-	if !shaPattern.MatchString(g.HeadSHA) || !shaPattern.MatchString(g.BaseSHA) || !strings.HasPrefix(g.HeadRef, "refs/heads/") {
+	if !shaPattern().MatchString(g.HeadSHA) || !shaPattern().MatchString(g.BaseSHA) || !strings.HasPrefix(g.HeadRef, "refs/heads/") {
 		return "merge_group.head_sha, base_sha or head_ref"
 	}
 	to.MergeGroup = &g
@@ -145,7 +146,7 @@ func (e *envelope) mergeGroup(to *Event) string {
 
 func (e *envelope) check(to *Event) string {
 	c := cmp.Or(e.CheckRun, e.CheckSuite)
-	if !shaPattern.MatchString(c.HeadSHA) {
+	if !shaPattern().MatchString(c.HeadSHA) {
 		return "head_sha"
 	}
 	to.Check = &Check{App: c.App.ID, HeadSHA: c.HeadSHA, ExternalID: c.ExternalID, Button: e.RequestedAction.Identifier}
@@ -154,7 +155,7 @@ func (e *envelope) check(to *Event) string {
 
 func (e *envelope) workflowJob(to *Event) string {
 	j := e.WorkflowJob
-	if j.ID <= 0 || j.RunID <= 0 || j.RunAttempt < 0 || j.RunnerID < 0 || !shaPattern.MatchString(j.HeadSHA) {
+	if j.ID <= 0 || j.RunID <= 0 || j.RunAttempt < 0 || j.RunnerID < 0 || !shaPattern().MatchString(j.HeadSHA) {
 		return "workflow_job.id, run_id, run_attempt, runner_id or head_sha"
 	}
 	to.WorkflowJob = &j

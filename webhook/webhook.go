@@ -15,9 +15,9 @@ import (
 	"mime"
 	"net/http"
 	"net/url"
-	"regexp"
 	"strings"
 
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
@@ -77,7 +77,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	http.Error(w, refused.message, refused.status)
 }
 
-var headerPattern = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,100}$`)
+var headerPattern = lazy.MustCompile(`^[A-Za-z0-9_.-]{1,100}$`)
 
 func (h *Handler) receive(w http.ResponseWriter, r *http.Request) error {
 	if r.Method != http.MethodPost {
@@ -104,7 +104,7 @@ func (h *Handler) receive(w http.ResponseWriter, r *http.Request) error {
 	}
 
 	d := Delivery{GUID: r.Header.Get("X-GitHub-Delivery"), Name: r.Header.Get("X-GitHub-Event")}
-	if !headerPattern.MatchString(d.GUID) || !headerPattern.MatchString(d.Name) {
+	if !headerPattern().MatchString(d.GUID) || !headerPattern().MatchString(d.Name) {
 		return refusal{http.StatusBadRequest, "X-GitHub-Delivery or X-GitHub-Event is missing or malformed"}
 	}
 	if d.Payload, err = payload(r.Header.Get("Content-Type"), body); err != nil {

@@ -1,9 +1,9 @@
 package audit
 
 import (
-	"regexp"
 	"strings"
 
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/preset"
 )
 
@@ -21,15 +21,15 @@ type ecosystem struct {
 }
 
 var (
-	pipSeparators = regexp.MustCompile(`[-_.]+`)
-	goEscape      = regexp.MustCompile(`![a-z]`)
+	pipSeparators = lazy.MustCompile(`[-_.]+`)
+	goEscape      = lazy.MustCompile(`![a-z]`)
 
 	ecosystems = map[preset.Kind]ecosystem{
 		preset.Go:    semantic(goUnescape),
 		preset.NPM:   semantic(strings.NewReplacer("%2f", "/", "%2F", "/", "%40", "@").Replace),
 		preset.Cargo: semantic(func(s string) string { return strings.ReplaceAll(strings.ToLower(s), "_", "-") }),
 		preset.Pip: {
-			name:       func(s string) string { return strings.ToLower(pipSeparators.ReplaceAllString(s, "-")) },
+			name:       func(s string) string { return strings.ToLower(pipSeparators().ReplaceAllString(s, "-")) },
 			versionKey: pipVersion, versionStarts: whole(pipVersion), matchVersion: matchPipVersion,
 		},
 		preset.Apt: {
@@ -90,12 +90,12 @@ func whole(key func(string) string) func(string) []string {
 }
 
 func goUnescape(s string) string {
-	return goEscape.ReplaceAllStringFunc(s, func(m string) string { return strings.ToUpper(m[1:]) })
+	return goEscape().ReplaceAllStringFunc(s, func(m string) string { return strings.ToUpper(m[1:]) })
 }
 
 var (
-	versionSeries = regexp.MustCompile(`^\d+(\.\d+)?$`)
-	startsInDigit = regexp.MustCompile(`^\d`)
+	versionSeries = lazy.MustCompile(`^\d+(\.\d+)?$`)
+	startsInDigit = lazy.MustCompile(`^\d`)
 )
 
 // semanticVersion drops the "v", and the build metadata, such as +incompatible, that does not tell versions apart.
@@ -109,7 +109,7 @@ func semantic(name func(string) string) ecosystem {
 		name: name, versionKey: semanticVersion,
 		versionStarts: func(typed string) []string {
 			v := semanticVersion(typed)
-			if !startsInDigit.MatchString(v) {
+			if !startsInDigit().MatchString(v) {
 				return []string{""}
 			}
 			return []string{v + separator, v + "."}
@@ -118,17 +118,17 @@ func semantic(name func(string) string) ecosystem {
 			switch v, have := semanticVersion(typed), semanticVersion(recorded); {
 			case v == have:
 				return true, ""
-			case !startsInDigit.MatchString(v):
+			case !startsInDigit().MatchString(v):
 				return true, "the record has a version, and not the tag that led to it"
 			default:
-				return versionSeries.MatchString(v) && strings.HasPrefix(have, v+"."), "only the start of a version was asked for"
+				return versionSeries().MatchString(v) && strings.HasPrefix(have, v+"."), "only the start of a version was asked for"
 			}
 		},
 	}
 }
 
 var (
-	pep440 = regexp.MustCompile(`^v?(?:(\d+)!)?(\d+(?:\.\d+)*)` +
+	pep440 = lazy.MustCompile(`^v?(?:(\d+)!)?(\d+(?:\.\d+)*)` +
 		`(?:[-_.]?(alpha|beta|preview|pre|rc|a|b|c)[-_.]?(\d*))?(?:[-_](\d+)|[-_.]?(post|rev|r)[-_.]?(\d*))?(?:[-_.]?(dev)[-_.]?(\d*))?$`)
 	preReleases = map[string]string{"alpha": "a", "a": "a", "beta": "b", "b": "b", "preview": "rc", "pre": "rc", "rc": "rc", "c": "rc"}
 )
@@ -136,7 +136,7 @@ var (
 // pipVersion is the same for versions that PEP 440 holds equal, local parts aside.
 func pipVersion(s string) string {
 	s, _, _ = strings.Cut(strings.ToLower(s), "+")
-	m := pep440.FindStringSubmatch(s)
+	m := pep440().FindStringSubmatch(s)
 	if m == nil {
 		return s
 	}
@@ -155,23 +155,23 @@ func pipVersion(s string) string {
 func matchPipVersion(typed, recorded string) (bool, string) {
 	local := func(s string) string {
 		_, s, _ = strings.Cut(strings.ToLower(s), "+")
-		return pipSeparators.ReplaceAllString(s, ".")
+		return pipSeparators().ReplaceAllString(s, ".")
 	}
 	return pipVersion(typed) == pipVersion(recorded) && (local(typed) == "" || local(typed) == local(recorded)), ""
 }
 
 var (
-	debianEpoch = regexp.MustCompile(`^\d+(:|%3[aA])`)
+	debianEpoch = lazy.MustCompile(`^\d+(:|%3[aA])`)
 	// debianRest is what may follow a version that was typed without its revision, or without the mark of a rebuild.
-	debianRest = regexp.MustCompile(`^(\+b\d+|(\+(dfsg|ds)[^-]*)?-[^-]+)?$`)
+	debianRest = lazy.MustCompile(`^(\+b\d+|(\+(dfsg|ds)[^-]*)?-[^-]+)?$`)
 )
 
 // debianVersion drops the epoch, which an archive leaves out of a file's name.
-func debianVersion(s string) string { return debianEpoch.ReplaceAllString(s, "") }
+func debianVersion(s string) string { return debianEpoch().ReplaceAllString(s, "") }
 
 func matchDebianVersion(typed, recorded string) (bool, string) {
 	rest, starts := strings.CutPrefix(debianVersion(recorded), debianVersion(typed))
-	return starts && debianRest.MatchString(rest), ""
+	return starts && debianRest().MatchString(rest), ""
 }
 
 const (
@@ -179,10 +179,10 @@ const (
 	digestKeys = "d"
 )
 
-var imageDigest = regexp.MustCompile(`^(?i:sha(?:256|512):([0-9a-f]+)|([0-9a-f]{64}))$`)
+var imageDigest = lazy.MustCompile(`^(?i:sha(?:256|512):([0-9a-f]+)|([0-9a-f]{64}))$`)
 
 func imageVersion(s string) string {
-	if m := imageDigest.FindStringSubmatch(s); m != nil {
+	if m := imageDigest().FindStringSubmatch(s); m != nil {
 		return digestKeys + strings.ToLower(m[1]+m[2])
 	} else if s == "" {
 		return ""
@@ -216,13 +216,13 @@ func gitName(s string) string {
 	return strings.TrimSuffix(strings.TrimRight(strings.ToLower(s), "/"), ".git")
 }
 
-var commitStart = regexp.MustCompile(`^[0-9a-fA-F]{4,64}$`)
+var commitStart = lazy.MustCompile(`^[0-9a-fA-F]{4,64}$`)
 
 func gitVersionStarts(string) []string { return []string{""} }
 
 // matchGitVersion rules nothing out: a fetch can bring other commits with it, and only one is on the record.
 func matchGitVersion(typed, recorded string) (bool, string) {
-	if commitStart.MatchString(typed) && strings.HasPrefix(strings.ToLower(recorded), strings.ToLower(typed)) {
+	if commitStart().MatchString(typed) && strings.HasPrefix(strings.ToLower(recorded), strings.ToLower(typed)) {
 		return true, ""
 	}
 	return true, "a fetch of one commit can bring others"

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"encoding/base64"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 )
 
 const maxText = 1024
@@ -31,9 +31,9 @@ type party struct {
 }
 
 var (
-	digits          = regexp.MustCompile(`^\d+$`)
-	repositoryShape = regexp.MustCompile(`^(?:[a-z]+://[^/]+/|[^/@]+@[^/:]+:|[^/.]+\.[^/]+/)?([\w-]+/(?:\*|[\w.-]+?))(?:\.git)?(?:[/?#].*)?$`)
-	loginShape      = regexp.MustCompile(`^[\w.-]+(\[bot\])?$`)
+	digits          = lazy.MustCompile(`^\d+$`)
+	repositoryShape = lazy.MustCompile(`^(?:[a-z]+://[^/]+/|[^/@]+@[^/:]+:|[^/.]+\.[^/]+/)?([\w-]+/(?:\*|[\w.-]+?))(?:\.git)?(?:[/?#].*)?$`)
+	loginShape      = lazy.MustCompile(`^[\w.-]+(\[bot\])?$`)
 	conclusions     = []event.Conclusion{event.Success, event.Failure, event.TimedOut, event.Cancelled, event.Error, event.Skipped, event.ActionRequired}
 )
 
@@ -50,7 +50,7 @@ func (q Query) compile() (f filter, err error) {
 		return f, mistake("conclusion", "%q is none of %v", q.Conclusion, conclusions)
 	case q.Kind != "" && !slices.Contains(FindingKinds, q.Kind):
 		return f, mistake("kind", "%q is none of %v", q.Kind, FindingKinds)
-	case q.Commit != "" && !commitStart.MatchString(q.Commit):
+	case q.Commit != "" && !commitStart().MatchString(q.Commit):
 		return f, mistake("commit", "%q is not a commit; give at least the first 4 digits of its hash", q.Commit)
 	case q.Version != "" && q.Package == "":
 		return f, mistake("version", "it needs a package")
@@ -75,9 +75,9 @@ func (q Query) compile() (f filter, err error) {
 
 func (f *filter) addRepository() error {
 	typed := strings.ToLower(f.Repository)
-	switch m := repositoryShape.FindStringSubmatch(typed); {
+	switch m := repositoryShape().FindStringSubmatch(typed); {
 	case typed == "":
-	case digits.MatchString(typed):
+	case digits().MatchString(typed):
 		f.repository = &party{ids: anyOf{exactly(repositoryIDs + typed)}}
 	case m == nil:
 		return mistake("repository", "%q is not a repository; write OWNER/NAME, OWNER/* or its id", f.Repository)
@@ -94,7 +94,7 @@ func (f *filter) addAuthor() error {
 		return nil
 	}
 	typed := strings.TrimPrefix(strings.ToLower(f.Author), "@")
-	if !loginShape.MatchString(typed) {
+	if !loginShape().MatchString(typed) {
 		return mistake("author", "%q is neither a login nor an id", f.Author)
 	}
 	f.author = &party{names: anyOf{starting(authorNames + typed + separator)}, ids: anyOf{exactly(authorIDs + typed)}}

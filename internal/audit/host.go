@@ -2,24 +2,25 @@ package audit
 
 import (
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/net/idna"
+
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 )
 
 // broadLabels is the length up to which a suffix has a term of its own, as it may cover most of the index.
 const broadLabels = 2
 
-var trailingPort = regexp.MustCompile(`:\d{1,5}$`)
+var trailingPort = lazy.MustCompile(`:\d{1,5}$`)
 
 // canonicalHost is for names on the record as well as typed ones. A job can send any bytes as a name, so it refuses none.
 func canonicalHost(s string) string {
 	if addr, err := netip.ParseAddr(s); err == nil {
 		return addr.Unmap().WithZone("").String()
 	}
-	s = strings.TrimSuffix(trailingPort.ReplaceAllString(s, ""), ".")
+	s = strings.TrimSuffix(trailingPort().ReplaceAllString(s, ""), ".")
 	if addr, err := netip.ParseAddr(strings.Trim(s, "[]")); err == nil {
 		return addr.Unmap().WithZone("").String()
 	}

@@ -6,11 +6,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/text"
 )
 
@@ -83,9 +83,9 @@ func writeCSV(w io.Writer, table [][]string) error {
 }
 
 // formulaStart also looks after a semicolon or a comma, since a spreadsheet that expects the one splits there whatever the quotes say.
-var formulaStart = regexp.MustCompile(`(^|[;,])([\s\p{Z}\p{Cf}"'` + "`" + `]*[-=+@＝＋－＠])`)
+var formulaStart = lazy.MustCompile(`(^|[;,])([\s\p{Z}\p{Cf}"'` + "`" + `]*[-=+@＝＋－＠])`)
 
-func inertCell(s string) string { return formulaStart.ReplaceAllString(text.Line(s), "$1'$2") }
+func inertCell(s string) string { return formulaStart().ReplaceAllString(text.Line(s), "$1'$2") }
 
 // HostList has the row's hosts on one line. It is not made inert.
 func (r Row) HostList() string { return list(r.Hosts, r.MoreHosts) }

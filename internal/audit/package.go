@@ -3,10 +3,10 @@ package audit
 import (
 	"cmp"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/preset"
 )
 
@@ -35,15 +35,15 @@ var (
 		"golang": preset.Go, "pypi": preset.Pip, "crate": preset.Cargo, "deb": preset.Apt, "docker": preset.Containers, "oci": preset.Containers,
 	}
 	// imageLikePreset is an image with a tag, although it starts as a preset does.
-	imageLikePreset = regexp.MustCompile(`^((golang|docker):\w[\w.-]*|[a-z]+:v?\d+\.\d[\w.-]*)(@sha.*)?$`)
-	versionMark     = regexp.MustCompile(`\s*(@|={1,3})\s*|\s+`)
-	tagSuffix       = regexp.MustCompile(`:(\w[\w.-]*)$`)
-	architecture    = regexp.MustCompile(`:(all|any|amd64|arm64|armhf|i386|ppc64el|riscv64|s390x)$`)
-	extras          = regexp.MustCompile(`\[[\w, .-]*\]`)
-	urlUser         = regexp.MustCompile(`://[^/@]*@`)
-	nameShape       = regexp.MustCompile(`^@?[\w.~!+'()/:%-]+\*?$`)
-	versionShape    = regexp.MustCompile(`^\w[\w.+~:!%-]*$`)
-	versionRange    = regexp.MustCompile(`^v?\d+(\.\d+)?\.[xX](\.[xX])?$`)
+	imageLikePreset = lazy.MustCompile(`^((golang|docker):\w[\w.-]*|[a-z]+:v?\d+\.\d[\w.-]*)(@sha.*)?$`)
+	versionMark     = lazy.MustCompile(`\s*(@|={1,3})\s*|\s+`)
+	tagSuffix       = lazy.MustCompile(`:(\w[\w.-]*)$`)
+	architecture    = lazy.MustCompile(`:(all|any|amd64|arm64|armhf|i386|ppc64el|riscv64|s390x)$`)
+	extras          = lazy.MustCompile(`\[[\w, .-]*\]`)
+	urlUser         = lazy.MustCompile(`://[^/@]*@`)
+	nameShape       = lazy.MustCompile(`^@?[\w.~!+'()/:%-]+\*?$`)
+	versionShape    = lazy.MustCompile(`^\w[\w.+~:!%-]*$`)
+	versionRange    = lazy.MustCompile(`^v?\d+(\.\d+)?\.[xX](\.[xX])?$`)
 )
 
 // parsePackage reads NAME@VERSION, and what the clients write instead: NAME==VERSION, NAME=VERSION, NAME VERSION and IMAGE:TAG.
@@ -53,19 +53,19 @@ func parsePackage(typed, version string) (PackageSpec, error) {
 	if isURL {
 		s = fromPackageURL(s)
 	}
-	if prefix, rest, found := strings.Cut(s, ":"); found && !strings.HasPrefix(rest, "//") && (isURL || !imageLikePreset.MatchString(s)) {
+	if prefix, rest, found := strings.Cut(s, ":"); found && !strings.HasPrefix(rest, "//") && (isURL || !imageLikePreset().MatchString(s)) {
 		kind := preset.Kind(strings.ToLower(prefix))
 		if kind = cmp.Or(presetAliases[string(kind)], kind); slices.Contains(preset.Kinds, kind) {
 			p.Preset, s = kind, rest
 		}
 	}
-	p.Name = urlUser.ReplaceAllString(extras.ReplaceAllString(strings.TrimSpace(s), ""), "://")
+	p.Name = urlUser().ReplaceAllString(extras().ReplaceAllString(strings.TrimSpace(s), ""), "://")
 	// An npm scope starts with the mark that a version does.
-	if at := versionMark.FindStringIndex(p.Name[min(1, len(p.Name)):]); at != nil {
+	if at := versionMark().FindStringIndex(p.Name[min(1, len(p.Name)):]); at != nil {
 		p.Name, p.Version = p.Name[:at[0]+1], p.Name[at[1]+1:]
 	}
-	p.Name = architecture.ReplaceAllString(p.Name, "")
-	if tag := tagSuffix.FindStringSubmatch(p.Name); tag != nil {
+	p.Name = architecture().ReplaceAllString(p.Name, "")
+	if tag := tagSuffix().FindStringSubmatch(p.Name); tag != nil {
 		if p.Version != "" && !strings.HasPrefix(p.Version, "sha") {
 			return p, mistake("package", "%q starts with no preset; there are %v", typed, preset.Kinds)
 		} else if p.Name = strings.TrimSuffix(p.Name, tag[0]); p.Version == "" {
@@ -78,10 +78,10 @@ func parsePackage(typed, version string) (PackageSpec, error) {
 		p.Version = strings.TrimSpace(version)
 	}
 	switch {
-	case strings.ContainsAny(p.Name, "<>^") || strings.HasSuffix(p.Name, "~") || strings.HasSuffix(p.Name, "!") || versionRange.MatchString(p.Version) ||
-		(p.Version != "" && !versionShape.MatchString(p.Version)):
+	case strings.ContainsAny(p.Name, "<>^") || strings.HasSuffix(p.Name, "~") || strings.HasSuffix(p.Name, "!") || versionRange().MatchString(p.Version) ||
+		(p.Version != "" && !versionShape().MatchString(p.Version)):
 		return p, mistake("package", "%q has a range of versions; give one version, or none for all", strings.TrimSpace(typed+" "+version))
-	case !nameShape.MatchString(p.Name):
+	case !nameShape().MatchString(p.Name):
 		return p, mistake("package", "%q is not a package; write NAME, NAME@VERSION, PRESET:NAME@VERSION or a start such as @scope/*", typed)
 	}
 	return p, nil

@@ -4,13 +4,13 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
@@ -107,7 +107,7 @@ func ParseQuery(values url.Values) (Query, error) {
 }
 
 var (
-	daysAgo     = regexp.MustCompile(`^(\d{1,4}) ?(d|days?|w|weeks?)$`)
+	daysAgo     = lazy.MustCompile(`^(\d{1,4}) ?(d|days?|w|weeks?)$`)
 	timeLayouts = []string{"2006-01-02T15:04:05Z07:00", "2006-01-02T15:04:05Z0700", "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04"}
 )
 
@@ -125,7 +125,7 @@ func parseTime(field, s string, now time.Time) (time.Time, error) {
 		}
 	}
 	ago := strings.TrimSuffix(strings.ToLower(s), " ago")
-	if m := daysAgo.FindStringSubmatch(ago); m != nil {
+	if m := daysAgo().FindStringSubmatch(ago); m != nil {
 		days, _ := strconv.Atoi(m[1])
 		if m[2][0] == 'w' {
 			days *= 7

@@ -92,7 +92,7 @@ func (v *view) begin(unsealed []Ref) error {
 		v.scope = v.scope.and(v.inPeriod())
 	}
 	own := v.of(v.author)
-	if v.author != nil && !digits.MatchString(v.Author) {
+	if v.author != nil && !digits().MatchString(v.Author) {
 		v.found[GapNoLogin] = v.scope.and(v.having(starting(authorNames + separator))).without(own)
 	}
 	v.scope = v.scope.and(own)

@@ -3,11 +3,11 @@ package backup
 
 import (
 	"errors"
-	"regexp"
 	"strconv"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/record"
 )
@@ -34,7 +34,7 @@ const (
 )
 
 // recordFile matches no name that begins with a dot: neither a way out of the folder, nor a blob that has not ended.
-var recordFile = regexp.MustCompile(`^jobs/[\w-][\w.-]{0,127}/(0|[1-9]\d{0,8})/[\w-][\w.-]{0,127}$`)
+var recordFile = lazy.MustCompile(`^jobs/[\w-][\w.-]{0,127}/(0|[1-9]\d{0,8})/[\w-][\w.-]{0,127}$`)
 
 // Warning is in each archive, and is said to whoever makes one.
 const Warning = "this backup holds the key that signs the audit records, and private logs; keep it as secret as the host"

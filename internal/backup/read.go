@@ -94,7 +94,7 @@ func (r *reader) unpack(keep func(name string, content io.Reader) error) (m mani
 				return m, damaged("it has no %s", needed[i])
 			}
 			return r.end()
-		case h.Typeflag != tar.TypeReg || !slices.Contains(needed, h.Name) && !recordFile.MatchString(h.Name):
+		case h.Typeflag != tar.TypeReg || !slices.Contains(needed, h.Name) && !recordFile().MatchString(h.Name):
 			return m, fmt.Errorf("the backup is refused: %.200q is not a plain file of a state folder", h.Name)
 		case seen[h.Name]:
 			return m, damaged("it has %s twice", h.Name)

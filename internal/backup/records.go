@@ -84,7 +84,7 @@ func (m *moment) writeRecord(ctx context.Context, w *writer, folder string, seal
 
 // writeFile writes as much as a file has when it is opened.
 func (m *moment) writeFile(ctx context.Context, w *writer, name string) error {
-	if err := context.Cause(ctx); err != nil || !recordFile.MatchString(name) {
+	if err := context.Cause(ctx); err != nil || !recordFile().MatchString(name) {
 		return err
 	}
 	f, err := os.OpenFile(filepath.Join(m.stateDir, name), os.O_RDONLY|syscall.O_NONBLOCK, 0)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/images"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/policy"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
@@ -115,9 +116,9 @@ func defaultActions() Actions {
 }
 
 var (
-	poolName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,31}$`)
-	orgName  = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,99}$`)
-	repoName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,99}/[a-z0-9._-]{1,100}$`)
+	poolName = lazy.MustCompile(`^[a-z0-9][a-z0-9._-]{0,31}$`)
+	orgName  = lazy.MustCompile(`^[a-z0-9][a-z0-9_-]{0,99}$`)
+	repoName = lazy.MustCompile(`^[a-z0-9][a-z0-9_-]{0,99}/[a-z0-9._-]{1,100}$`)
 
 	poolHints = yamlfile.Hints{
 		"organization": `is called "org"`, "organisation": `is called "org"`, "owner": `is called "org"`,
@@ -156,9 +157,9 @@ func (c *Config) readActions(v value) (finish func()) {
 func (c *Config) readPool(v value) (p Pool, ok bool) {
 	p = Pool{StartTimeout: 5 * time.Minute, IdleTimeout: 5 * time.Minute}
 	keys := fields{
-		"name":          parsed(&p.Name, matching(poolName, "a pool's name; write up to 32 letters, digits, dots, hyphens and underscores")),
-		"org":           parsed(&p.Org, matching(orgName, `an organisation; write its login alone, as in "acme"`)),
-		"repository":    parsed(&p.Repository, matching(repoName, `a repository; write "owner/name"`)),
+		"name":          parsed(&p.Name, matching(poolName(), "a pool's name; write up to 32 letters, digits, dots, hyphens and underscores")),
+		"org":           parsed(&p.Org, matching(orgName(), `an organisation; write its login alone, as in "acme"`)),
+		"repository":    parsed(&p.Repository, matching(repoName(), `a repository; write "owner/name"`)),
 		"labels":        list(&p.Labels, parseLabel),
 		"group":         func(v value) { p.Group = strings.TrimSpace(v.Text()) },
 		"image":         parsed(&p.Rights.Image, func(s string) (string, error) { return s, images.CheckName(s) }),
@@ -210,7 +211,7 @@ func (c *Config) poolProblem(p Pool, written map[string]bool) string {
 		return `only an organisation has runner groups; remove "group", or use "org"`
 	case p.Rights.Timeout > maxJobLength:
 		return "GitHub ends a job after five days; lower timeout"
-	case p.Name != "" && !poolName.MatchString(p.Name):
+	case p.Name != "" && !poolName().MatchString(p.Name):
 		return `this pool's label cannot serve as its name; add a "name"`
 	case p.Name != "" && taken:
 		return fmt.Sprintf(`another pool is called %q; give this one a "name" of its own`, p.Name)

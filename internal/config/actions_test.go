@@ -112,7 +112,7 @@ func FuzzPool(f *testing.F) {
 			return
 		}
 		for _, p := range c.Actions.Pools {
-			if (p.Org == "") == (p.Repository == "") || !poolName.MatchString(p.Name) || !p.Takes(p.Labels) || p.Max < max(p.MinIdle, 1) || p.Rights.CPUs < 1 {
+			if (p.Org == "") == (p.Repository == "") || !poolName().MatchString(p.Name) || !p.Takes(p.Labels) || p.Max < max(p.MinIdle, 1) || p.Rights.CPUs < 1 {
 				t.Errorf("%q gives %+v", items, p)
 			}
 		}

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
 )
@@ -143,7 +143,7 @@ func (r *Retention) read(v value) {
 
 var (
 	// There is no "m": whoever writes 6m for months would lose everything within the hour.
-	agePattern = regexp.MustCompile(`^(\d{1,6}(?:\.\d{1,2})?)[\s\p{Zs}]*(h|hours?|d|days?|w|weeks?|y|years?)$`)
+	agePattern = lazy.MustCompile(`^(\d{1,6}(?:\.\d{1,2})?)[\s\p{Zs}]*(h|hours?|d|days?|w|weeks?|y|years?)$`)
 	ageUnits   = map[byte]Age{'h': Day / 24, 'd': Day, 'w': 7 * Day, 'y': 365 * Day}
 )
 
@@ -152,7 +152,7 @@ func parseAge(s string) (Age, error) {
 	if typed == "forever" {
 		return Forever, nil
 	}
-	m := agePattern.FindStringSubmatch(typed)
+	m := agePattern().FindStringSubmatch(typed)
 	if m == nil {
 		return 0, fmt.Errorf("%q is not an age; write it like 36h, 400d, 12w or 2y, or write forever", s)
 	}

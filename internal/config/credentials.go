@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/firebreak-ci/firebreak/internal/credential"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/policy"
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
 )
@@ -90,8 +90,8 @@ func (cs Credentials) Check() error {
 }
 
 var (
-	credentialName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
-	variableName   = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,255}$`)
+	credentialName = lazy.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
+	variableName   = lazy.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,255}$`)
 
 	inlineSecret    = `is not taken here, as this file is not kept secret; put the secret in a file, and name that with "secret_file"`
 	credentialHints = yamlfile.Hints{"secret": inlineSecret, "value": inlineSecret, "token": inlineSecret, "password": inlineSecret}
@@ -101,7 +101,7 @@ var (
 func (cs *Credentials) read(v value, file func(string) (string, error)) (finish func([]Pool)) {
 	var unscoped []yamlfile.Entry
 	for _, entry := range v.Entries() {
-		if !credentialName.MatchString(entry.Name) {
+		if !credentialName().MatchString(entry.Name) {
 			entry.Key.Fail("a credential's name is up to 64 letters, digits, hyphens and underscores; rename it")
 		}
 		c, known := readCredential(entry, file)
@@ -211,7 +211,7 @@ func parseUser(s string) (string, error) {
 }
 
 func parseVariable(s string) (string, error) {
-	if !variableName.MatchString(s) || strings.HasPrefix(s, "FIREBREAK_") {
+	if !variableName().MatchString(s) || strings.HasPrefix(s, "FIREBREAK_") {
 		return "", errors.New("write a variable's name, such as API_TOKEN, that does not start with FIREBREAK_")
 	}
 	return s, nil

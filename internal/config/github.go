@@ -3,8 +3,9 @@ package config
 import (
 	"errors"
 	"net/url"
-	"regexp"
 	"strings"
+
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 )
 
 // Hosted reports whether GitHub itself runs this instance: github.com or a subdomain of ghe.com.
@@ -24,11 +25,11 @@ func hostedName(web *url.URL) string {
 	}
 }
 
-var clientID = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9._-]{2,30}$`)
+var clientID = lazy.MustCompile(`^[A-Za-z][A-Za-z0-9._-]{2,30}$`)
 
 // parseClientID does not quote what it refuses, which may be the secret from the same page.
 func parseClientID(s string) (string, error) {
-	if !clientID.MatchString(s) {
+	if !clientID().MatchString(s) {
 		return "", errors.New(`write the Client ID from the App's settings page, which starts with "Iv" and is neither the App ID nor the client secret`)
 	}
 	return s, nil

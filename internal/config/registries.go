@@ -3,11 +3,11 @@ package config
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/firebreak-ci/firebreak/internal/clients"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
 )
@@ -46,8 +46,8 @@ func readAddresses(kind preset.Kind, v value) (addresses []preset.Address) {
 }
 
 var (
-	longRun     = regexp.MustCompile(`[A-Za-z0-9]{20,}`)
-	threeDigits = regexp.MustCompile(`\d.*\d.*\d`)
+	longRun     = lazy.MustCompile(`[A-Za-z0-9]{20,}`)
+	threeDigits = lazy.MustCompile(`\d.*\d.*\d`)
 )
 
 // parseRegistry refuses only what can hardly be anything but a token, since the operator has no way round it.
@@ -56,8 +56,8 @@ func parseRegistry(s string) (preset.Address, error) {
 		return preset.Address{}, errors.New(`give each URL as an item of a list, and leave out "direct" and "off"`)
 	}
 	a, err := preset.ParseAddress(s)
-	for _, run := range longRun.FindAllString(a.URL().Path, -1) {
-		if threeDigits.MatchString(run) {
+	for _, run := range longRun().FindAllString(a.URL().Path, -1) {
+		if threeDigits().MatchString(run) {
 			return preset.Address{}, errors.New("this path seems to hold a token, and every job can read a registry's address; leave it out, and bind a secret under credentials")
 		}
 	}

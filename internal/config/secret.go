@@ -7,11 +7,11 @@ import (
 	"io/fs"
 	"net/url"
 	"os"
-	"regexp"
 	"strings"
 	"unicode"
 
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
 )
@@ -21,14 +21,14 @@ func TrimSecret(content []byte) []byte {
 	return bytes.TrimSpace(bytes.TrimPrefix(content, []byte("\ufeff")))
 }
 
-var nearSecret = regexp.MustCompile(`(?i)secret|password|token|@`)
+var nearSecret = lazy.MustCompile(`(?i)secret|password|token|@`)
 
 // withoutSecrets keeps an error from quoting a line into which a secret may have been typed, since it goes to the daemon's log.
 func withoutSecrets(err error) error {
 	var problems yamlfile.Problems
 	errors.As(err, &problems)
 	for i, p := range problems {
-		if nearSecret.MatchString(p.Message + p.Excerpt) {
+		if nearSecret().MatchString(p.Message + p.Excerpt) {
 			problems[i].Excerpt = ""
 		}
 	}

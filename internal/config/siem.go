@@ -134,7 +134,7 @@ func (ds Destinations) CheckFiles() error {
 func (ds *Destinations) read(v value, file func(string) (string, error)) {
 	for _, entry := range v.Entries() {
 		switch {
-		case !credentialName.MatchString(entry.Name):
+		case !credentialName().MatchString(entry.Name):
 			entry.Key.Fail("a destination's name is up to 64 letters, digits, hyphens and underscores; rename it")
 		case !entry.Value.IsMap():
 			entry.Key.Fail(`each destination has a name and its own keys; write it like "siem: {main: {url: https://siem.example.test/in}}"`)

@@ -5,11 +5,11 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 	"unicode"
 
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/units"
 )
 
@@ -58,13 +58,13 @@ func parseEndpoint(s string) (string, error) {
 }
 
 var (
-	bucketName = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$`)
-	prefixName = regexp.MustCompile(`^([A-Za-z0-9_-][A-Za-z0-9._-]*/)+$`)
-	regionName = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
+	bucketName = lazy.MustCompile(`^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$`)
+	prefixName = lazy.MustCompile(`^([A-Za-z0-9_-][A-Za-z0-9._-]*/)+$`)
+	regionName = lazy.MustCompile(`^[A-Za-z0-9_-]+$`)
 )
 
 func parseBucket(s string) (string, error) {
-	if !bucketName.MatchString(s) {
+	if !bucketName().MatchString(s) {
 		return "", fmt.Errorf("%q is not the name of a bucket; write 3 to 63 lower-case letters, digits, dots and dashes", s)
 	}
 	return s, nil
@@ -74,14 +74,14 @@ func parsePrefix(s string) (string, error) {
 	prefix := strings.Trim(s, "/") + "/"
 	if prefix == "/" {
 		return "", nil
-	} else if !prefixName.MatchString(prefix) || len(prefix) > 512 {
+	} else if !prefixName().MatchString(prefix) || len(prefix) > 512 {
 		return "", fmt.Errorf("%.80q is not a prefix; write one like ci/firebreak, of letters, digits, dots, dashes and underscores", s)
 	}
 	return prefix, nil
 }
 
 func parseRegion(s string) (string, error) {
-	if !regionName.MatchString(s) {
+	if !regionName().MatchString(s) {
 		return "", fmt.Errorf("%q is not a region; write one like eu-west-1", s)
 	}
 	return s, nil

@@ -10,12 +10,12 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
 
 	"github.com/firebreak-ci/firebreak/internal/config"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/text"
 	"github.com/firebreak-ci/firebreak/internal/uplink"
 )
@@ -155,10 +155,10 @@ var (
 	ErrCodeUnknown = errors.New("GitHub does not know that code: it is mistyped, already used, or over an hour old")
 )
 
-var codePattern = regexp.MustCompile(`^[A-Za-z0-9_-]{16,200}$`)
+var codePattern = lazy.MustCompile(`^[A-Za-z0-9_-]{16,200}$`)
 
 // IsCode reports whether s has the form of a manifest's code.
-func IsCode(s string) bool { return codePattern.MatchString(s) }
+func IsCode(s string) bool { return codePattern().MatchString(s) }
 
 // Convert trades a manifest's code for the App's secrets, in a single attempt.
 // Its errors never hold the code, which is why go-github, whose errors quote the URL, is not used.

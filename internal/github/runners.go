@@ -7,11 +7,12 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"regexp"
 	"runtime"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 )
 
 type runnerReply struct {
@@ -80,8 +81,8 @@ func (a *App) Deregister(ctx context.Context, s Scope, id int64) error {
 }
 
 var (
-	archivePattern  = regexp.MustCompile(`^actions-runner-linux-[a-z0-9]+-(\d{1,9}\.\d{1,9}\.\d{1,9})\.tar\.gz$`)
-	checksumPattern = regexp.MustCompile(`^([0-9a-fA-F]{64})?$`)
+	archivePattern  = lazy.MustCompile(`^actions-runner-linux-[a-z0-9]+-(\d{1,9}\.\d{1,9}\.\d{1,9})\.tar\.gz$`)
+	checksumPattern = lazy.MustCompile(`^([0-9a-fA-F]{64})?$`)
 )
 
 // RunnerDownload returns the release that GitHub offers for Linux on this architecture.
@@ -108,8 +109,8 @@ func (a *App) RunnerDownloadFor(ctx context.Context, s Scope, arch string) (Down
 		if o.OS != "linux" || o.Architecture != architecture {
 			continue
 		}
-		version := archivePattern.FindStringSubmatch(o.File)
-		if version == nil || o.URL == "" || !checksumPattern.MatchString(o.SHA256) {
+		version := archivePattern().FindStringSubmatch(o.File)
+		if version == nil || o.URL == "" || !checksumPattern().MatchString(o.SHA256) {
 			return Download{}, fmt.Errorf("GitHub offers the runner as %.100q, without a version, address or checksum that can be read; use `firebreak runner import`", o.File)
 		}
 		return Download{Version: version[1], URL: o.URL, SHA256: strings.ToLower(o.SHA256), Token: o.Token}, nil

@@ -3,10 +3,10 @@ package jobfile
 import (
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
 )
@@ -19,8 +19,8 @@ const (
 )
 
 var (
-	reference     = regexp.MustCompile(`\$\{\{\s*matrix\.([A-Za-z0-9_-]+)\s*\}\}`)
-	usesTheMatrix = regexp.MustCompile(`\$\{\{[^}]*\bmatrix\b`)
+	reference     = lazy.MustCompile(`\$\{\{\s*matrix\.([A-Za-z0-9_-]+)\s*\}\}`)
+	usesTheMatrix = lazy.MustCompile(`\$\{\{[^}]*\bmatrix\b`)
 )
 
 // checkTemplate reports whether s, the text of v, has no expression but references to this matrix, and fits in limit once they are replaced.
@@ -28,7 +28,7 @@ func (m *matrix) checkTemplate(v yamlfile.Value, s string, limit units.Size) boo
 	uses := map[string]int{}
 	rest := s
 	if strings.Contains(s, "${{") {
-		rest = reference.ReplaceAllStringFunc(s, func(ref string) string {
+		rest = reference().ReplaceAllStringFunc(s, func(ref string) string {
 			uses[referenceName(ref)]++
 			return ""
 		})
@@ -69,7 +69,7 @@ func (c cell) fill(s string) string {
 	if !strings.Contains(s, "${{") {
 		return s
 	}
-	return reference.ReplaceAllStringFunc(s, func(ref string) string { return c.values[referenceName(ref)] })
+	return reference().ReplaceAllStringFunc(s, func(ref string) string { return c.values[referenceName(ref)] })
 }
 
 // fillEnv stops early once left is used up.

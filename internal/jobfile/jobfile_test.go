@@ -192,7 +192,7 @@ func FuzzParse(f *testing.F) {
 			if why := job.On.Skips(changed(Occasion{Event: Push, Branch: "a/\x1b"}, "a/b.c")); !printable(why) {
 				t.Fatalf("skips with %q", why)
 			}
-			if !keyPattern.MatchString(job.Key) || len(job.Work.Steps) == 0 {
+			if !keyPattern().MatchString(job.Key) || len(job.Work.Steps) == 0 {
 				t.Fatalf("accepted %+v", job)
 			}
 			for _, step := range job.Work.Steps {

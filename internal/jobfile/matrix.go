@@ -3,11 +3,11 @@ package jobfile
 import (
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
 )
 
@@ -21,7 +21,7 @@ const (
 	untrustedSuffix = " (untrusted)"
 )
 
-var matrixNamePattern = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]{0,63}$`)
+var matrixNamePattern = lazy.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]{0,63}$`)
 
 // matrix is the cells of one job. A job without a matrix has one cell, with no values.
 type matrix struct {
@@ -145,7 +145,7 @@ func (m *matrix) addName(e yamlfile.Entry) bool {
 	switch {
 	case m.names[e.Name]:
 		return true
-	case !matrixNamePattern.MatchString(e.Name):
+	case !matrixNamePattern().MatchString(e.Name):
 		m.fail(e.Key, "a name in a matrix is up to 64 letters, digits, hyphens and underscores, and starts with a letter; rename it")
 		return false
 	case len(m.names) == maxMatrixNames:

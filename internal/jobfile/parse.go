@@ -3,11 +3,11 @@ package jobfile
 import (
 	"crypto/sha256"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/firebreak-ci/firebreak/images"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
 )
@@ -31,9 +31,9 @@ const (
 )
 
 var (
-	keyPattern  = regexp.MustCompile(`^[\pL\pN_]([\pL\pN_. -]{0,62}[\pL\pN_])?$`)
-	envPattern  = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,255}$`)
-	userPattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}$`)
+	keyPattern  = lazy.MustCompile(`^[\pL\pN_]([\pL\pN_. -]{0,62}[\pL\pN_])?$`)
+	envPattern  = lazy.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,255}$`)
+	userPattern = lazy.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}$`)
 
 	fileHints = yamlfile.Hints{
 		"steps":       `belongs to a job; put it under "jobs:" and the job's name`,
@@ -128,7 +128,7 @@ func (p *parser) readJobs(v yamlfile.Value) {
 		keys[i] = e.Name
 	}
 	for _, e := range entries {
-		if !keyPattern.MatchString(e.Name) {
+		if !keyPattern().MatchString(e.Name) {
 			e.Key.Fail("a job's key is up to 64 letters, digits and underscores, with dots, hyphens or spaces between them; rename it")
 		}
 		m := p.matrixOf(e)
@@ -222,7 +222,7 @@ func readImage(v yamlfile.Value, m *matrix) string {
 func asTyped(s string) (string, error) { return s, nil }
 
 func parseUser(s string) (string, error) {
-	if !userPattern.MatchString(s) {
+	if !userPattern().MatchString(s) {
 		return "", fmt.Errorf("%q is not a user; give a name from the image, or a numeric id", s)
 	}
 	return s, nil
@@ -236,7 +236,7 @@ func readEnv(v yamlfile.Value, m *matrix) map[string]string {
 	for _, e := range v.Entries() {
 		value := e.Value.Text()
 		switch {
-		case !envPattern.MatchString(e.Name):
+		case !envPattern().MatchString(e.Name):
 			e.Key.Fail(fmt.Sprintf("%q is not a variable's name; use letters, digits and underscores, and write NAME: value", e.Name))
 		case strings.HasPrefix(e.Name, "FIREBREAK_"):
 			e.Key.Fail("Firebreak sets the variables that start with FIREBREAK_; choose another name")

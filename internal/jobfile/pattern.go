@@ -3,9 +3,10 @@ package jobfile
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 )
 
 const (
@@ -14,7 +15,7 @@ const (
 	maxWildcards = 16
 )
 
-var classPattern = regexp.MustCompile(`^\[((?:[a-z]-[a-z]|[A-Z]-[A-Z]|[0-9]-[0-9]|[A-Za-z0-9_.])+)\]`)
+var classPattern = lazy.MustCompile(`^\[((?:[a-z]-[a-z]|[A-Z]-[A-Z]|[0-9]-[0-9]|[A-Za-z0-9_.])+)\]`)
 
 // pattern is a filter of branches, tags or paths, in the dialect of GitHub
 // Actions. That is no glob: "**.js" crosses folders, and ? and + repeat what
@@ -108,7 +109,7 @@ func nextPart(s string, startsName bool) (p part, size int, err error) {
 		size++
 		p.text = s[1:size]
 	case s[0] == '[':
-		m := classPattern.FindStringSubmatch(s)
+		m := classPattern().FindStringSubmatch(s)
 		if m == nil {
 			return p, 0, errors.New(`[ starts a class of letters and digits, such as [0-9a-f]; write \[ for the bracket itself`)
 		}

@@ -2,11 +2,11 @@ package jobfile
 
 import (
 	"fmt"
-	"regexp"
 	"runtime"
 	"slices"
 	"strings"
 
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
 )
@@ -24,7 +24,7 @@ const (
 
 const maxLabels = 16
 
-var labelPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+var labelPattern = lazy.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
 
 // Placement says which workers may run a job. The zero value is any.
 type Placement struct {
@@ -89,7 +89,7 @@ func ParseArch(s string) (Arch, error) {
 func ParseLabels(written []string) ([]string, error) {
 	var labels []string
 	for _, s := range written {
-		if !labelPattern.MatchString(s) {
+		if !labelPattern().MatchString(s) {
 			return nil, fmt.Errorf("%.70q is not a label; use up to 63 letters, digits, dots, hyphens and underscores, and start with a letter or digit", s)
 		}
 		labels = append(labels, strings.ToLower(s))

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/images"
 	"github.com/firebreak-ci/firebreak/internal/guest"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
@@ -34,8 +34,8 @@ const (
 
 var (
 	// servicePattern is what suits both a host and a container, whose name Docker wants longer than one letter.
-	servicePattern = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_-]{1,62}$`)
-	portPattern    = regexp.MustCompile(`^(?:(\d+):)?(\d+)(?:/(tcp|udp))?$`)
+	servicePattern = lazy.MustCompile(`^[A-Za-z][A-Za-z0-9_-]{1,62}$`)
+	portPattern    = lazy.MustCompile(`^(?:(\d+):)?(\d+)(?:/(tcp|udp))?$`)
 
 	serviceHints = yamlfile.Hints{
 		"volumes": "is not supported; " + byHand, "entrypoint": "is not supported; " + byHand,
@@ -62,7 +62,7 @@ func readServices(v yamlfile.Value, m *matrix) (services []guest.Service) {
 		case i == maxServices:
 			e.Key.Fail(fmt.Sprintf("a job may have %d services; start the others in a step", maxServices))
 			return services
-		case !servicePattern.MatchString(e.Name):
+		case !servicePattern().MatchString(e.Name):
 			e.Key.Fail("a service's name is a letter and then 1 to 62 letters, digits, hyphens or underscores; rename it")
 		case sameName("localhost") || sameName("firebreak") || slices.ContainsFunc(services, func(s guest.Service) bool { return sameName(s.Name) }):
 			e.Key.Fail(fmt.Sprintf("%q is already a host's name in the VM; rename the service", e.Name))
@@ -145,7 +145,7 @@ func readPorts(v yamlfile.Value, service string, published map[guest.Port]string
 
 // parsePort gives a lone port its own number in the VM, where nothing else can have taken it.
 func parsePort(s string) (guest.Port, error) {
-	if m := portPattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(s))); m != nil {
+	if m := portPattern().FindStringSubmatch(strings.ToLower(strings.TrimSpace(s))); m != nil {
 		vm, vmErr := strconv.ParseUint(cmp.Or(m[1], m[2]), 10, 16)
 		container, containerErr := strconv.ParseUint(m[2], 10, 16)
 		if vmErr == nil && containerErr == nil && vm > 0 && container > 0 {

@@ -42,7 +42,7 @@ func (p *parser) readStep(item yamlfile.Value, m *matrix, alreadyOffline bool) S
 	hasRun := false
 	known := item.Fields(yamlfile.Fields{
 		"name": func(v yamlfile.Value) {
-			if step.Name = v.Text(); usesTheMatrix.MatchString(step.Name) {
+			if step.Name = v.Text(); usesTheMatrix().MatchString(step.Name) {
 				v.Fail("the matrix is replaced only in image and env; remove it here, as the Check's name already has the values")
 			}
 		},
@@ -77,12 +77,12 @@ func (p *parser) checkScript(v yamlfile.Value, script string) {
 	if !strings.Contains(script, "${{") {
 		return
 	}
-	if !usesTheMatrix.MatchString(script) {
+	if !usesTheMatrix().MatchString(script) {
 		p.warn(v, "${{ }} is not replaced in run, and the shell gets it as it stands; use a FIREBREAK_ variable")
 		return
 	}
 	variable := "MATRIX_NAME"
-	if ref := reference.FindString(script); ref != "" {
+	if ref := reference().FindString(script); ref != "" {
 		variable = matrixVariable(referenceName(ref))
 	}
 	v.Fail(fmt.Sprintf(`the matrix is not replaced in run; write "$%s", or set a variable of your own under env`, variable))

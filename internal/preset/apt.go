@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/policy"
 )
 
@@ -17,16 +18,16 @@ const (
 )
 
 var (
-	archivePath = regexp.MustCompile(`^[\w.+~:@/-]+$`)
-	aptIndex    = regexp.MustCompile(`(^|/)(InRelease|Release(\.gpg)?|i18n/Index` +
+	archivePath = lazy.MustCompile(`^[\w.+~:@/-]+$`)
+	aptIndex    = lazy.MustCompile(`(^|/)(InRelease|Release(\.gpg)?|i18n/Index` +
 		`|(Packages|Sources|(Translation|Contents|Commands)-[\w@.-]+|(Components|CID-Index)-[\w-]+\.(yml|json)|icons-[\dx@]+\.tar)` + compressed +
 		`|[\w@.-]+\.diff/(Index|[\dTF.-]+\.gz)` +
 		`|by-hash/(MD5Sum|SHA1|SHA256|SHA512)/[0-9a-f]{32,128})$`)
 	// aptFlatTranslation is what a flat archive is asked for in place of i18n/Translation-en.
-	aptFlatTranslation = regexp.MustCompile(`^[a-z]{2}(_[A-Z]{2})?` + compressed + `$`)
-	aptBinary          = regexp.MustCompile(`^([^_]+)(?:_([^_]+))?(?:_.+)?\.[ud]?deb$`)
-	aptSource          = regexp.MustCompile(`^([^_]+)_([^_]+)\.dsc$`)
-	aptSourcePart      = regexp.MustCompile(`^[^_]+_[^_]+\.(tar|diff)` + compressed + `(\.asc)?$`)
+	aptFlatTranslation = lazy.MustCompile(`^[a-z]{2}(_[A-Z]{2})?` + compressed + `$`)
+	aptBinary          = lazy.MustCompile(`^([^_]+)(?:_([^_]+))?(?:_.+)?\.[ud]?deb$`)
+	aptSource          = lazy.MustCompile(`^([^_]+)_([^_]+)\.dsc$`)
+	aptSourcePart      = lazy.MustCompile(`^[^_]+_[^_]+\.(tar|diff)` + compressed + `(\.asc)?$`)
 	// epochColon is how apt asks for a file that has "%3a" in its name, as those from its own cache do.
 	epochColon = strings.NewReplacer("%253a", ":", "%253A", ":")
 )
@@ -43,18 +44,18 @@ func (a apt) judge(r Request) (*plan, event.Reason) {
 		return nil, refused
 	}
 	path := strings.Join(parts, "/")
-	if len(path) > maxArchivePath || !archivePath.MatchString(path) {
+	if len(path) > maxArchivePath || !archivePath().MatchString(path) {
 		return verdict(r, nil)
 	}
 	file := parts[len(parts)-1]
-	for _, named := range []*regexp.Regexp{aptBinary, aptSource} {
+	for _, named := range []*regexp.Regexp{aptBinary(), aptSource()} {
 		if m := named.FindStringSubmatch(file); m != nil {
 			p.release = release{m[1], m[2]}
 			return verdict(r, p)
 		}
 	}
-	p.loose = aptFlatTranslation.MatchString(file)
-	if aptIndex.MatchString(path) || aptSourcePart.MatchString(file) || p.loose {
+	p.loose = aptFlatTranslation().MatchString(file)
+	if aptIndex().MatchString(path) || aptSourcePart().MatchString(file) || p.loose {
 		return verdict(r, p)
 	}
 	return verdict(r, nil)

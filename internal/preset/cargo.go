@@ -4,13 +4,13 @@ import (
 	"context"
 	"io"
 	"net/http"
-	"regexp"
 	"strings"
 	"sync/atomic"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 )
 
 // cargo is the sparse index. A crate's URL is a link: config.json's template, filled in from a line of the index.
@@ -22,10 +22,10 @@ type cargo struct {
 const cargoConfig = "config.json"
 
 var (
-	crateName     = regexp.MustCompile(`^\w[\w-]{0,63}$`)
-	crateVersion  = regexp.MustCompile(`^\d[0-9A-Za-z.+-]{0,127}$`)
-	crateChecksum = regexp.MustCompile(`^[0-9a-fA-F]{0,64}$`)
-	cargoMarker   = regexp.MustCompile(`\{(crate|version|prefix|lowerprefix|sha256-checksum)\}`)
+	crateName     = lazy.MustCompile(`^\w[\w-]{0,63}$`)
+	crateVersion  = lazy.MustCompile(`^\d[0-9A-Za-z.+-]{0,127}$`)
+	crateChecksum = lazy.MustCompile(`^[0-9a-fA-F]{0,64}$`)
+	cargoMarker   = lazy.MustCompile(`\{(crate|version|prefix|lowerprefix|sha256-checksum)\}`)
 )
 
 func (g *cargo) judge(r Request) (*plan, event.Reason) {
@@ -37,7 +37,7 @@ func (g *cargo) judge(r Request) (*plan, event.Reason) {
 	switch name := path[strings.LastIndexByte(path, '/')+1:]; {
 	case path == cargoConfig:
 		return verdict(r, &plan{index: g.readConfig})
-	case crateName.MatchString(name) && path == strings.ToLower(cratePrefix(name)+"/"+name):
+	case crateName().MatchString(name) && path == strings.ToLower(cratePrefix(name)+"/"+name):
 		return verdict(r, &plan{index: g.readCrate(name), exchange: g.configFirst})
 	}
 	return verdict(r, nil)
@@ -60,7 +60,7 @@ func (g *cargo) readConfig(_ *call, _ string, document io.Reader) {
 	walkJSON(document, 1, func(path []string, t jsontext.Token) {
 		if t.Kind() == '"' && isPath(path, "dl") {
 			template := t.String()
-			if !cargoMarker.MatchString(template) {
+			if !cargoMarker().MatchString(template) {
 				template += "/{crate}/{version}/download"
 			}
 			g.template.Store(&template)
@@ -110,12 +110,12 @@ func (g *cargo) readCrate(name string) indexReader {
 
 func (g *cargo) download(c crate) (target, bool) {
 	template := g.template.Load()
-	if template == nil || !crateName.MatchString(c.name) || !crateVersion.MatchString(c.version) || !crateChecksum.MatchString(c.checksum) {
+	if template == nil || !crateName().MatchString(c.name) || !crateVersion().MatchString(c.version) || !crateChecksum().MatchString(c.checksum) {
 		return target{}, false
 	}
 	prefix := cratePrefix(c.name)
 	values := map[string]string{
 		"{crate}": c.name, "{version}": c.version, "{prefix}": prefix, "{lowerprefix}": strings.ToLower(prefix), "{sha256-checksum}": c.checksum,
 	}
-	return resolve(g.address.URL(), cargoMarker.ReplaceAllStringFunc(*template, func(marker string) string { return values[marker] }))
+	return resolve(g.address.URL(), cargoMarker().ReplaceAllStringFunc(*template, func(marker string) string { return values[marker] }))
 }

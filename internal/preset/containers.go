@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/policy"
 )
 
@@ -30,11 +31,11 @@ const (
 )
 
 var (
-	imagePath = regexp.MustCompile(`^(` + imagePart + `(?:/` + imagePart + `)*)/` +
+	imagePath = lazy.MustCompile(`^(` + imagePart + `(?:/` + imagePart + `)*)/` +
 		`(manifests/(` + imageTag + `|` + digest + `)|blobs/` + digest + `|referrers/` + digest + `|tags/list)$`)
 	tagsQuery      = map[string]*regexp.Regexp{"n": regexp.MustCompile(`^\d{1,6}$`), "last": regexp.MustCompile(`^` + imageTag + `$`)}
 	referrersQuery = map[string]*regexp.Regexp{"artifactType": regexp.MustCompile(`^[a-z]{1,16}/[\w.+-]{1,100}$`)}
-	nextPage       = regexp.MustCompile(`<([^>]+)>\s*;\s*rel="?next\b`)
+	nextPage       = lazy.MustCompile(`<([^>]+)>\s*;\s*rel="?next\b`)
 )
 
 // newContainers reads an address's path in both ways that clients do: as what comes before /v2, and as a namespace after it.
@@ -72,7 +73,7 @@ func (d *containers) judgeAt(root apiRoot, r Request) (*plan, event.Reason) {
 	if path == "" {
 		return verdict(r, &plan{exchange: ping})
 	}
-	m := imagePath.FindStringSubmatch(path)
+	m := imagePath().FindStringSubmatch(path)
 	if m == nil && strings.Contains(path, "/blobs/uploads/") {
 		return nil, event.ReasonReadOnly
 	} else if m == nil || len(m[1]) > maxName || !strings.HasPrefix(m[1]+"/", root.namespace) {
@@ -142,7 +143,7 @@ func (d *containers) pull(repository string) exchange {
 			}
 		}
 		// A list's next page may be marked in any way that the registry likes.
-		if m := nextPage.FindStringSubmatch(reply.Header.Get("Link")); m != nil && reply.StatusCode == http.StatusOK {
+		if m := nextPage().FindStringSubmatch(reply.Header.Get("Link")); m != nil && reply.StatusCode == http.StatusOK {
 			if to, ok := resolve(c.to.url(), m[1]); ok && to.Origin == c.to.Origin && unescape(to.path) == unescape(c.to.path) {
 				c.file(to, link{more: &more{exchange: d.pull(repository)}})
 			}

@@ -2,13 +2,13 @@ package preset
 
 import (
 	"path"
-	"regexp"
 	"strings"
 
 	"golang.org/x/mod/module"
 	"golang.org/x/mod/semver"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/policy"
 )
 
@@ -16,7 +16,7 @@ import (
 // A toolchain is a module like any other.
 type goProxy struct{ base policy.Path }
 
-var tile = regexp.MustCompile(`^tile/\d{1,2}/(\d{1,2}|data)/(x\d{3}/){0,6}\d{3}(\.p/\d{1,4})?$`)
+var tile = lazy.MustCompile(`^tile/\d{1,2}/(\d{1,2}|data)/(x\d{3}/){0,6}\d{3}(\.p/\d{1,4})?$`)
 
 func (g goProxy) judge(r Request) (*plan, event.Reason) {
 	parts, refused := below(r, g.base)
@@ -42,7 +42,7 @@ func isChecksumPath(s string) bool {
 		name, version, _ := strings.Cut(lookup, "@")
 		return modulePath(name) != "" && semver.IsValid(moduleVersion(version))
 	}
-	return s == "latest" || tile.MatchString(s)
+	return s == "latest" || tile().MatchString(s)
 }
 
 func modulePlan(s string) *plan {

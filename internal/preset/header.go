@@ -2,11 +2,12 @@ package preset
 
 import (
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 )
 
 var (
@@ -23,9 +24,9 @@ var (
 	encodings  = []string{"identity", "gzip", "deflate", "br", "zstd"}
 	directives = []string{"no-cache", "max-age=0"}
 
-	weight      = regexp.MustCompile(`^q=(0(\.\d{1,3})?|1(\.0{1,3})?)$`)
-	byteRange   = regexp.MustCompile(`^bytes=(\d{1,13}-\d{0,13}|-\d{1,13})$`)
-	gitProtocol = regexp.MustCompile(`^version=[012]$`)
+	weight      = lazy.MustCompile(`^q=(0(\.\d{1,3})?|1(\.0{1,3})?)$`)
+	byteRange   = lazy.MustCompile(`^bytes=(\d{1,13}-\d{0,13}|-\d{1,13})$`)
+	gitProtocol = lazy.MustCompile(`^version=[012]$`)
 )
 
 // outgoingHeader builds a header from the choices that the guest's makes. It copies no text that the guest made up.
@@ -35,7 +36,7 @@ func outgoingHeader(kind Kind, guest http.Header, whole bool) http.Header {
 	if kind == Git {
 		// Some servers speak the smart protocol only to an agent with this prefix.
 		h.Set("User-Agent", "git/2.0 (firebreak)")
-		if v := guest.Get("Git-Protocol"); gitProtocol.MatchString(v) {
+		if v := guest.Get("Git-Protocol"); gitProtocol().MatchString(v) {
 			h.Set("Git-Protocol", v)
 		}
 	}
@@ -49,7 +50,7 @@ func outgoingHeader(kind Kind, guest http.Header, whole bool) http.Header {
 	if guest.Get("If-None-Match") == "" {
 		copyDate(h, guest, "If-Modified-Since")
 	}
-	if v := guest.Get("Range"); byteRange.MatchString(v) && (guest.Get("If-Range") == "" || copyDate(h, guest, "If-Range")) {
+	if v := guest.Get("Range"); byteRange().MatchString(v) && (guest.Get("If-Range") == "" || copyDate(h, guest, "If-Range")) {
 		h.Set("Range", v)
 	}
 	return h
@@ -66,7 +67,7 @@ func copyKnown(to, from http.Header, name string, known []string) {
 				continue
 			}
 			seen = append(seen, value)
-			if parameter = strings.TrimSpace(parameter); weight.MatchString(parameter) {
+			if parameter = strings.TrimSpace(parameter); weight().MatchString(parameter) {
 				value += ";" + parameter
 			}
 			items = append(items, value)

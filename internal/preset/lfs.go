@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"regexp"
 	"slices"
 
 	"github.com/go-json-experiment/json"
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 )
 
 const (
@@ -21,8 +21,8 @@ const (
 )
 
 var (
-	lfsObjectID = regexp.MustCompile(`^[0-9a-f]{64}$`)
-	lfsRefName  = regexp.MustCompile(`^` + refName + `$`)
+	lfsObjectID = lazy.MustCompile(`^[0-9a-f]{64}$`)
+	lfsRefName  = lazy.MustCompile(`^` + refName + `$`)
 	// framing is the host's to write, whatever a server says to send.
 	framing = []string{"Host", "Connection", "Content-Length", "Transfer-Encoding", "Te", "Trailer", "Upgrade", "Expect", "Keep-Alive"}
 )
@@ -110,10 +110,10 @@ func checkedBatch(r Request) ([]byte, error) {
 	var batch batchRequest
 	if err := json.Unmarshal(body, &batch); err == nil && batch.Operation != "download" {
 		return nil, Refusal{event.ReasonReadOnly}
-	} else if err != nil || slices.ContainsFunc(batch.Objects, func(p lfsPointer) bool { return !lfsObjectID.MatchString(p.OID) }) {
+	} else if err != nil || slices.ContainsFunc(batch.Objects, func(p lfsPointer) bool { return !lfsObjectID().MatchString(p.OID) }) {
 		return nil, Refusal{event.ReasonNotDownload}
 	}
-	if !lfsRefName.MatchString(batch.Ref.Name) {
+	if !lfsRefName().MatchString(batch.Ref.Name) {
 		batch.Ref.Name = ""
 	}
 	return json.Marshal(batch)

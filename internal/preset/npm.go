@@ -2,12 +2,12 @@ package preset
 
 import (
 	"io"
-	"regexp"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/policy"
 )
 
@@ -20,13 +20,13 @@ const (
 )
 
 var (
-	npmPackage   = regexp.MustCompile(`^(` + npmName + `)(?:/(.+))?$`)
-	npmTag       = regexp.MustCompile(`^\w[\w.+-]{0,127}$`)
-	npmIsVersion = regexp.MustCompile(`^` + npmVersion + `$`)
-	npmService   = regexp.MustCompile(`^-/(ping|npm/v1/keys|package/` + npmName + `/dist-tags|npm/v1/attestations/` + npmName + `@` + npmVersion + `)$`)
+	npmPackage   = lazy.MustCompile(`^(` + npmName + `)(?:/(.+))?$`)
+	npmTag       = lazy.MustCompile(`^\w[\w.+-]{0,127}$`)
+	npmIsVersion = lazy.MustCompile(`^` + npmVersion + `$`)
+	npmService   = lazy.MustCompile(`^-/(ping|npm/v1/keys|package/` + npmName + `/dist-tags|npm/v1/attestations/` + npmName + `@` + npmVersion + `)$`)
 	// npmDownload is where some hosted registries keep tarballs, and so what their lock files hold.
-	npmDownload = regexp.MustCompile(`^download/(` + npmName + `)/(` + npmVersion + `)/[0-9a-f]{40,64}$`)
-	npmAccount  = regexp.MustCompile(`^-/(whoami|user|org|team|v1/(login|done)|npm/v1/(user|tokens|hooks?))(/|$)`)
+	npmDownload = lazy.MustCompile(`^download/(` + npmName + `)/(` + npmVersion + `)/[0-9a-f]{40,64}$`)
+	npmAccount  = lazy.MustCompile(`^-/(whoami|user|org|team|v1/(login|done)|npm/v1/(user|tokens|hooks?))(/|$)`)
 )
 
 func (n npm) judge(r Request) (*plan, event.Reason) {
@@ -35,32 +35,32 @@ func (n npm) judge(r Request) (*plan, event.Reason) {
 		return nil, refused
 	}
 	rest := strings.Join(parts, "/")
-	if npmAccount.MatchString(rest) || (r.Query == "write=true" && npmPlan(rest) != nil) {
+	if npmAccount().MatchString(rest) || (r.Query == "write=true" && npmPlan(rest) != nil) {
 		return nil, event.ReasonReadOnly
 	}
 	return verdict(r, npmPlan(rest))
 }
 
 func npmPlan(path string) *plan {
-	if npmService.MatchString(path) {
+	if npmService().MatchString(path) {
 		return &plan{}
-	} else if m := npmDownload.FindStringSubmatch(path); m != nil {
+	} else if m := npmDownload().FindStringSubmatch(path); m != nil {
 		return &plan{release: release{m[1], m[2]}}
 	}
-	m := npmPackage.FindStringSubmatch(path)
+	m := npmPackage().FindStringSubmatch(path)
 	if m == nil {
 		return nil
 	}
 	name, rest := m[1], m[2]
 	if rest == "" {
 		return &plan{index: readPackument(name)}
-	} else if npmTag.MatchString(rest) {
+	} else if npmTag().MatchString(rest) {
 		return &plan{index: readManifest(name), loose: true}
 	}
 	// Some mirrors repeat the scope in the file's name.
 	for _, stem := range []string{name[strings.IndexByte(name, '/')+1:], name} {
 		file, named := strings.CutPrefix(rest, "-/"+stem+"-")
-		if version, ok := strings.CutSuffix(file, ".tgz"); named && ok && npmIsVersion.MatchString(version) {
+		if version, ok := strings.CutSuffix(file, ".tgz"); named && ok && npmIsVersion().MatchString(version) {
 			return &plan{release: release{name, version}}
 		}
 	}
@@ -96,7 +96,7 @@ func readManifest(name string) indexReader {
 }
 
 func (c *call) tarball(reference string, r release) {
-	if to, ok := resolve(c.to.url(), reference); ok && npmIsVersion.MatchString(r.version) {
+	if to, ok := resolve(c.to.url(), reference); ok && npmIsVersion().MatchString(r.version) {
 		c.file(to, link{release: r})
 	}
 }

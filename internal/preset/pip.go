@@ -3,7 +3,6 @@ package preset
 import (
 	"io"
 	"net/url"
-	"regexp"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -11,6 +10,7 @@ import (
 	"golang.org/x/net/html/atom"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/policy"
 )
 
@@ -20,11 +20,11 @@ type pip struct{ base policy.Path }
 const maxHTMLToken = 256 << 10
 
 var (
-	projectName  = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,199}$`)
-	separators   = regexp.MustCompile(`[-_.]+`)
-	distribution = regexp.MustCompile(`^([\w.+!-]{1,250}?)\.(whl|egg|zip|tar|tgz|tbz|txz|tar\.(?:gz|bz2|xz|zst))$`)
+	projectName  = lazy.MustCompile(`^[A-Za-z0-9][\w.-]{0,199}$`)
+	separators   = lazy.MustCompile(`[-_.]+`)
+	distribution = lazy.MustCompile(`^([\w.+!-]{1,250}?)\.(whl|egg|zip|tar|tgz|tbz|txz|tar\.(?:gz|bz2|xz|zst))$`)
 	// authorsLink marks the anchors that old indexes copied from a package's description.
-	authorsLink = regexp.MustCompile(`(?i)homepage|download|external`)
+	authorsLink = lazy.MustCompile(`(?i)homepage|download|external`)
 )
 
 func (p pip) judge(r Request) (*plan, event.Reason) {
@@ -34,7 +34,7 @@ func (p pip) judge(r Request) (*plan, event.Reason) {
 		return nil, refused
 	case strings.Join(parts, "/") == "":
 		return verdict(r, &plan{})
-	case len(parts) > 2 || !projectName.MatchString(parts[0]):
+	case len(parts) > 2 || !projectName().MatchString(parts[0]):
 		return verdict(r, nil)
 	}
 	project := normalProject(parts[0])
@@ -54,12 +54,12 @@ func (p pip) judge(r Request) (*plan, event.Reason) {
 }
 
 func normalProject(name string) string {
-	return strings.ToLower(separators.ReplaceAllString(name, "-"))
+	return strings.ToLower(separators().ReplaceAllString(name, "-"))
 }
 
 // distributionVersion returns the version in a file's name, or "" if it is no distribution of the project.
 func distributionVersion(project, file string) string {
-	m := distribution.FindStringSubmatch(file)
+	m := distribution().FindStringSubmatch(file)
 	if m == nil {
 		return ""
 	}
@@ -133,7 +133,7 @@ func readProjectHTML(base *url.URL, document io.Reader, found fileFinder) {
 			case a.Key == "href":
 				reference = a.Val
 			case a.Key == "rel":
-				authors = authorsLink.MatchString(a.Val)
+				authors = authorsLink().MatchString(a.Val)
 			case offersMetadata(a.Key):
 				metadata = metadata || a.Val != "false"
 			}

@@ -2,9 +2,10 @@ package preset
 
 import (
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 )
 
 const (
@@ -17,13 +18,13 @@ const (
 )
 
 var (
-	wantLine   = regexp.MustCompile(`^want (` + objectID + `)((?: .*)?)$`)
-	capability = regexp.MustCompile(`^(?:` + options + `)$`)
-	fetchLine  = regexp.MustCompile(`^(?:` + options + `|command=(?:ls-refs|fetch|bundle-uri)|peel|symrefs|unborn|sideband-all|wait-for-done|done` +
+	wantLine   = lazy.MustCompile(`^want (` + objectID + `)((?: .*)?)$`)
+	capability = lazy.MustCompile(`^(?:` + options + `)$`)
+	fetchLine  = lazy.MustCompile(`^(?:` + options + `|command=(?:ls-refs|fetch|bundle-uri)|peel|symrefs|unborn|sideband-all|wait-for-done|done` +
 		`|(?:have|shallow) ` + objectID + `|deepen(?:-since)? \d{1,12}|(?:deepen-not|want-ref|ref-prefix) ` + refName +
 		`|filter (?:` + filter + `|combine:` + filter + `(?:\+` + filter + `){1,4}))$`)
 	// needless is what a server can do without: free text, and an offer to fetch packs from elsewhere.
-	needless = regexp.MustCompile(`^(?:agent=|session-id=|promisor-remote=|packfile-uris )`)
+	needless = lazy.MustCompile(`^(?:agent=|session-id=|promisor-remote=|packfile-uris )`)
 )
 
 // checkedFetch writes a request to upload-pack anew, from the lines that a fetch is made of. Any other line makes it fail.
@@ -42,7 +43,7 @@ func checkedFetch(body []byte) (checked []byte, want *string, ok bool) {
 		}
 		line := strings.TrimSuffix(rest[4:size], "\n")
 		rest = rest[size:]
-		switch m := wantLine.FindStringSubmatch(line); {
+		switch m := wantLine().FindStringSubmatch(line); {
 		case m != nil:
 			if line, ok = checkedWant(m[1], m[2]); !ok {
 				return nil, nil, false
@@ -50,9 +51,9 @@ func checkedFetch(body []byte) (checked []byte, want *string, ok bool) {
 			if want == nil || *want == "" {
 				want = new(strings.Clone(m[1]))
 			}
-		case needless.MatchString(line):
+		case needless().MatchString(line):
 			continue
-		case !fetchLine.MatchString(line):
+		case !fetchLine().MatchString(line):
 			return nil, nil, false
 		case want == nil && strings.HasPrefix(line, "want-ref "):
 			want = new("")
@@ -65,9 +66,9 @@ func checkedFetch(body []byte) (checked []byte, want *string, ok bool) {
 func checkedWant(object, capabilities string) (string, bool) {
 	words := []string{"want", object}
 	for word := range strings.FieldsSeq(capabilities) {
-		if capability.MatchString(word) && len(words) < 32 {
+		if capability().MatchString(word) && len(words) < 32 {
 			words = append(words, word)
-		} else if !needless.MatchString(word) {
+		} else if !needless().MatchString(word) {
 			return "", false
 		}
 	}

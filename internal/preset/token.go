@@ -6,11 +6,12 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"regexp"
 	"strings"
 	"sync"
 
 	"github.com/go-json-experiment/json"
+
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 )
 
 const (
@@ -20,9 +21,9 @@ const (
 )
 
 var (
-	bearerChallenge = regexp.MustCompile(`(?i)(?:^|,)\s*Bearer\s+(.*)`)
-	challengePart   = regexp.MustCompile(`(\w+)\s*=\s*(?:"([^"]*)"|([^\s,]*))`)
-	bearerToken     = regexp.MustCompile(`^[!-~]+$`)
+	bearerChallenge = lazy.MustCompile(`(?i)(?:^|,)\s*Bearer\s+(.*)`)
+	challengePart   = lazy.MustCompile(`(\w+)\s*=\s*(?:"([^"]*)"|([^\s,]*))`)
+	bearerToken     = lazy.MustCompile(`^[!-~]+$`)
 )
 
 // tokens holds a registry's pull tokens, by repository. One that has expired is met with a challenge, and replaced then.
@@ -58,12 +59,12 @@ func withToken(out Outgoing, token string) Outgoing {
 
 // tokenURL returns where a reply's challenge says to get a token. The scope is ours, whatever the challenge asks for.
 func tokenURL(registry target, reply *http.Response, repository string) (target, bool) {
-	m := bearerChallenge.FindStringSubmatch(strings.Join(reply.Header.Values("Www-Authenticate"), ", "))
+	m := bearerChallenge().FindStringSubmatch(strings.Join(reply.Header.Values("Www-Authenticate"), ", "))
 	if reply.StatusCode != http.StatusUnauthorized || m == nil {
 		return target{}, false
 	}
 	parts := map[string]string{}
-	for _, part := range challengePart.FindAllStringSubmatch(m[1], 16) {
+	for _, part := range challengePart().FindAllStringSubmatch(m[1], 16) {
 		name := strings.ToLower(part[1])
 		parts[name] = cmp.Or(parts[name], part[2], part[3])
 	}
@@ -101,7 +102,7 @@ func fetchToken(ctx context.Context, out Outgoing, send Sender) (string, error) 
 		err = json.Unmarshal(data, &answer)
 	}
 	token := cmp.Or(answer.Token, answer.AccessToken)
-	if err != nil || len(token) > maxBearer || !bearerToken.MatchString(token) {
+	if err != nil || len(token) > maxBearer || !bearerToken().MatchString(token) {
 		// The guest reads this, and a decoder's error may quote the token.
 		return "", fmt.Errorf("the registry's token server %s sent no token that can be used", out.Host)
 	}

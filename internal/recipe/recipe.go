@@ -5,12 +5,12 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"time"
 
 	"github.com/firebreak-ci/firebreak/images"
 	"github.com/firebreak-ci/firebreak/internal/jobfile"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/preset"
 	"github.com/firebreak-ci/firebreak/internal/units"
 	"github.com/firebreak-ci/firebreak/internal/yamlfile"
@@ -53,8 +53,8 @@ var (
 		"jobs":  "belongs to a job file; a recipe has name, base, packages and commands",
 	}
 	// A name, then perhaps an architecture, and a version or a release. A final - would tell apt to remove the package.
-	packagePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9+.-]{0,126}[a-z0-9+](:[a-z0-9]{1,32})?([=/][A-Za-z0-9]([A-Za-z0-9.+:~-]{0,126}[A-Za-z0-9+~])?)?$`)
-	pathReference  = regexp.MustCompile(`\$\{?PATH\b`)
+	packagePattern = lazy.MustCompile(`^[a-z0-9][a-z0-9+.-]{0,126}[a-z0-9+](:[a-z0-9]{1,32})?([=/][A-Za-z0-9]([A-Za-z0-9.+:~-]{0,126}[A-Za-z0-9+~])?)?$`)
+	pathReference  = lazy.MustCompile(`\$\{?PATH\b`)
 )
 
 // Load reads the recipe at path.
@@ -129,7 +129,7 @@ func parsePackages(s string) ([]string, error) {
 		return nil, fmt.Errorf("%q names no package; write one, or remove the item", s)
 	}
 	for _, name := range names {
-		if !packagePattern.MatchString(name) {
+		if !packagePattern().MatchString(name) {
 			return nil, fmt.Errorf("%.200q is not a Debian package; write NAME or NAME=VERSION in lower case, and run apt-get in a command for anything else", name)
 		}
 	}
@@ -157,7 +157,7 @@ func parseCommand(s string) (string, error) {
 func (r *Recipe) readEnv(v yamlfile.Value) {
 	r.Env = jobfile.ReadEnv(v)
 	for _, e := range v.Entries() {
-		if e.Name == "PATH" && pathReference.MatchString(r.Env[e.Name]) {
+		if e.Name == "PATH" && pathReference().MatchString(r.Env[e.Name]) {
 			e.Value.Fail("variables are not replaced in env; write the whole PATH, as in /opt/tool/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
 		}
 	}

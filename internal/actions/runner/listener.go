@@ -2,11 +2,11 @@ package runner
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/firebreak-ci/firebreak/internal/guest"
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 )
 
 // The exit codes of Runner.Listener that are told apart. It handles a refreshed configuration, 6, without ending.
@@ -17,19 +17,19 @@ const (
 )
 
 var (
-	listeningLine = regexp.MustCompile(`^[\d :Z-]+: Listening for Jobs`)
-	jobLine       = regexp.MustCompile(`^[\d :Z-]+: Running job: `)
+	listeningLine = lazy.MustCompile(`^[\d :Z-]+: Listening for Jobs`)
+	jobLine       = lazy.MustCompile(`^[\d :Z-]+: Running job: `)
 	// Before 2.333 a refusal has no exit code of its own. Only that error has the misspelt opening, and the rest is GitHub's wording.
-	outdatedLine = regexp.MustCompile(`^An error occured: |is deprecated and cannot receive messages|^Runner update in progress`) //nolint:misspell // the runner's spelling
+	outdatedLine = lazy.MustCompile(`^An error occured: |is deprecated and cannot receive messages|^Runner update in progress`) //nolint:misspell // the runner's spelling
 )
 
 // listener is what the runner has printed of its own state.
 type listener struct{ listening, hasJob, outdated bool }
 
 func (l *listener) read(line string) {
-	l.listening = l.listening || listeningLine.MatchString(line)
-	l.hasJob = l.hasJob || jobLine.MatchString(line)
-	l.outdated = l.outdated || outdatedLine.MatchString(line)
+	l.listening = l.listening || listeningLine().MatchString(line)
+	l.hasJob = l.hasJob || jobLine().MatchString(line)
+	l.outdated = l.outdated || outdatedLine().MatchString(line)
 }
 
 // end explains an exit. A job can forge any exit and any line, so once there is one nothing counts against the program's version.

@@ -3,10 +3,10 @@ package runner
 import (
 	"bytes"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 
+	"github.com/firebreak-ci/firebreak/internal/lazy"
 	"github.com/firebreak-ci/firebreak/internal/mask"
 )
 
@@ -50,7 +50,7 @@ func (h *head) masked(masker mask.Masker) string {
 	return masker.String(string(h.data))
 }
 
-var hintForm = regexp.MustCompile(`^([A-Za-z0-9][\w-]{0,99}/[\w.-]{1,100}) ([1-9]\d{0,17}) ([1-9]\d{0,5})$`)
+var hintForm = lazy.MustCompile(`^([A-Za-z0-9][\w-]{0,99}/[\w.-]{1,100}) ([1-9]\d{0,17}) ([1-9]\d{0,5})$`)
 
 // Checked returns the empty Hint for one that has not the form of a guest's.
 func (h Hint) Checked() Hint {
@@ -59,7 +59,7 @@ func (h Hint) Checked() Hint {
 
 // parseHint gives the empty Hint for anything but "owner/name run attempt".
 func parseHint(s string) (h Hint) {
-	m := hintForm.FindStringSubmatch(s)
+	m := hintForm().FindStringSubmatch(s)
 	if m == nil || strings.HasSuffix(m[1], "/.") || strings.HasSuffix(m[1], "/..") {
 		return h
 	}
