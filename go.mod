@@ -56,7 +56,18 @@ require (
 	pgregory.net/rapid v1.3.0
 )
 
-require github.com/coreos/go-systemd/v22 v22.8.0
+require (
+	github.com/coreos/go-systemd/v22 v22.8.0
+	github.com/modelcontextprotocol/go-sdk v1.9.1
+	mvdan.cc/sh/v3 v3.15.0
+)
+
+require (
+	github.com/google/jsonschema-go v0.4.3 // indirect
+	github.com/segmentio/asm v1.2.1 // indirect
+	github.com/segmentio/encoding v0.5.4 // indirect
+	github.com/yosida95/uritemplate/v3 v3.0.2 // indirect
+)
 
 require (
 	github.com/beorn7/perks v1.0.1 // indirect

@@ -88,6 +88,11 @@ func (m Masker) String(s string) string {
 	return string(out)
 }
 
+// ContainsNew reports whether after has a secret, or a form of one, that before lacks.
+func (m Masker) ContainsNew(before, after []byte) bool {
+	return slices.ContainsFunc(m.forms, func(form []byte) bool { return bytes.Contains(after, form) && !bytes.Contains(before, form) })
+}
+
 // ContainsFold reports whether s has a secret in it, in any letter case.
 func (m Masker) ContainsFold(s string) bool {
 	lower := bytes.ToLower([]byte(s))
