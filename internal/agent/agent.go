@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mdlayher/vsock"
@@ -42,13 +43,17 @@ type agent struct {
 	cache    *cacheDrive   // nil unless one is mounted
 	docker   *dockerd      // nil unless the image has Docker
 	programs *programWatch // nil until a rehearsal, or a step that asks for one
+
+	// interrupted is the last command that is to stop. These two are used without the lock.
+	interrupted atomic.Int64
+	interrupts  chan struct{}
 }
 
 func serve() error {
 	if err := errors.Join(mountAll("/", kernelMounts), loadModules()); err != nil {
 		return err
 	}
-	a := &agent{children: newReaper()}
+	a := &agent{children: newReaper(), interrupts: make(chan struct{}, 1)}
 	for i := range a.output {
 		var err error
 		if a.output[i], err = newOutputPipe(); err != nil {
@@ -69,6 +74,10 @@ func serve() error {
 }
 
 func (a *agent) handle(request guest.Request, upload io.Reader, stdout, stderr io.Writer, report func(guest.Programs)) guest.Result {
+	if request.Interrupt != 0 {
+		a.interrupt(request.Interrupt)
+		return guest.Result{}
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if request.Prepare != nil {
@@ -85,7 +94,16 @@ func (a *agent) handle(request guest.Request, upload io.Reader, stdout, stderr i
 	case request.Rehearse != nil:
 		result = resultOf(0, a.rehearse(*request.Rehearse, upload))
 	case request.Files:
-		result = resultOf(0, unpack(upload))
+		result = resultOf(0, unpack(guest.Workspace, upload))
+	case request.Mount != "":
+		result = resultOf(0, mountCopy(request.Mount, upload))
+	case request.Command != nil:
+		defer a.reportPrograms(request.Command.Run, report)()
+		result = resultOf(a.command(*request.Command, guest.Inputs(upload), stdout, stderr))
+	case request.File != nil:
+		result = resultOf(0, a.file(guest.Workspace, *request.File, upload, stdout))
+	case request.Changes != nil:
+		result = resultOf(0, sendChanges(guest.Workspace, a.unignored, request.Changes.Limit, upload, stdout))
 	case request.Run != nil && request.Run.Shell:
 		result = resultOf(a.shell(*request.Run, guest.Inputs(upload), stdout, stderr))
 	case request.Run != nil:

@@ -50,3 +50,9 @@ func (p *outputPipe) forward(w io.Writer) (stop func()) {
 		}
 	}
 }
+
+// discard reads until the last writer has gone, so that none blocks or gets SIGPIPE.
+func (p *outputPipe) discard() {
+	_, _ = io.Copy(io.Discard, p.read)
+	_ = p.read.Close()
+}

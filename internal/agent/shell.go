@@ -65,30 +65,25 @@ func inputPipe(inputs iter.Seq[guest.Input]) (*os.File, error) {
 
 // shellOnTerminal sends the terminal's output on stdout, and that of what the steps left running on stderr.
 func (a *agent) shellOnTerminal(run guest.Run, inputs iter.Seq[guest.Input], stdout, stderr io.Writer) (int, error) {
-	master, slave, err := openTerminal()
+	streams, err := connectTerminal(*run.Window, inputs, stdout)
 	if err != nil {
-		return 0, fmt.Errorf("open a terminal: %w", err)
+		return 0, err
 	}
-	defer master.Close()
-	resize(master, *run.Window)
-	child, err := a.start(run, []uintptr{slave.Fd(), slave.Fd(), slave.Fd()}, syscall.SysProcAttr{Setctty: true})
-	if _ = slave.Close(); err != nil {
+	defer streams.end()
+	child, err := a.start(run, streams.files, syscall.SysProcAttr{Setctty: true})
+	if streams.started(); err != nil {
 		return 0, err
 	}
 	defer a.forwardOutput(stderr, stderr)()
-	go func() {
-		for input := range inputs {
-			if _, _ = master.Write(input.Data); input.Window != nil {
-				resize(master, *input.Window)
-			}
-		}
-	}()
-	go func() {
-		<-child.exited
-		_ = master.SetReadDeadline(time.Now().Add(lastWords))
-	}()
-	_, _ = io.Copy(stdout, master)
 	return child.wait(), nil
+}
+
+func typeInto(master *os.File, inputs iter.Seq[guest.Input]) {
+	for input := range inputs {
+		if _, _ = master.Write(input.Data); input.Window != nil {
+			resize(master, *input.Window)
+		}
+	}
 }
 
 func openTerminal() (master, slave *os.File, err error) {

@@ -55,19 +55,14 @@ func (a *agent) run(run guest.Run, stdin *os.File, stop <-chan struct{}, stdout,
 	var sys syscall.SysProcAttr
 	// Only a cgroup holds on to what detaches itself. Other steps stay in the root one, where container tools expect to be.
 	group := fmt.Sprintf("/sys/fs/cgroup/step-%d", a.steps)
-	if stop != nil && os.Mkdir(group, 0o755) == nil {
-		if f, err := os.Open(group); err == nil {
-			defer f.Close()
-			sys.UseCgroupFD, sys.CgroupFD = true, int(f.Fd())
-		}
+	if stop != nil {
+		defer startIn(group, &sys)()
 	}
 
 	// From here on a failure is the job's: it names a user or a program that the image lacks.
 	child, err := a.start(run, a.withOutput(stdin), sys)
 	if err != nil {
-		if exitCode = exitCannotRun; errors.Is(err, fs.ErrNotExist) {
-			exitCode = exitNotFound
-		}
+		exitCode = exitCodeOf(err)
 		if broken := (brokenProgram{}); scripted && errors.As(err, &broken) {
 			return exitCode, blame(guest.BlameImage, "the image's shell cannot start: %w; mend the image, or choose another", err)
 		}
@@ -81,6 +76,25 @@ func (a *agent) run(run guest.Run, stdin *os.File, stop <-chan struct{}, stdout,
 		child.terminate(group)
 	}
 	return child.wait(), nil
+}
+
+// startIn has a process start in a new cgroup, if that can be made.
+func startIn(cgroup string, sys *syscall.SysProcAttr) (done func()) {
+	if os.Mkdir(cgroup, 0o755) == nil {
+		if f, err := os.Open(cgroup); err == nil {
+			sys.UseCgroupFD, sys.CgroupFD = true, int(f.Fd())
+			return func() { _ = f.Close() }
+		}
+	}
+	return func() {}
+}
+
+// exitCodeOf is for a program that did not start.
+func exitCodeOf(err error) int {
+	if errors.Is(err, fs.ErrNotExist) {
+		return exitNotFound
+	}
+	return exitCannotRun
 }
 
 // terminate ends a process, its group and its cgroup.

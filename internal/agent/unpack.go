@@ -6,13 +6,11 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-
-	"github.com/firebreak-ci/firebreak/internal/guest"
 )
 
-// unpack writes the host's archive of a working copy into the workspace.
-func unpack(archive io.Reader) error {
-	root, err := os.OpenRoot(guest.Workspace)
+// unpack writes the host's archive of a folder into dir.
+func unpack(dir string, archive io.Reader) error {
+	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
 	}

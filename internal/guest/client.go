@@ -77,6 +77,11 @@ func (c *Client) Send(ctx context.Context, request Request, upload func(io.Write
 	return c.call(ctx, request, upload, io.Discard, io.Discard)
 }
 
+// Exchange is Send for a request that has output.
+func (c *Client) Exchange(ctx context.Context, request Request, upload func(io.Writer) error, stdout io.Writer) (Result, error) {
+	return c.call(ctx, request, upload, stdout, io.Discard)
+}
+
 func (c *Client) call(ctx context.Context, request Request, upload func(io.Writer) error, stdout, stderr io.Writer) (Result, error) {
 	defer context.AfterFunc(ctx, func() { _ = c.Close() })()
 	stream, err := c.session.OpenStream()

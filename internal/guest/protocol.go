@@ -49,6 +49,13 @@ type Request struct {
 	Services   *Services   `json:"services,omitempty"`
 	// ServiceLogs asks for the end of these services' logs, on stderr.
 	ServiceLogs []string `json:"service_logs,omitempty"`
+	// Mount says that a tar archive follows, to be shown read-only under this name in MountDir.
+	Mount   string   `json:"mount,omitempty"`
+	Command *Command `json:"command,omitempty"`
+	// Interrupt is the one request that is answered while another runs.
+	Interrupt int      `json:"interrupt,omitempty"`
+	File      *File    `json:"file,omitempty"`
+	Changes   *Changes `json:"changes,omitempty"`
 	// Steered says that Inputs follow.
 	Steered bool `json:"steered,omitempty"`
 }

@@ -75,12 +75,35 @@ func (m *Machine) Steer(ctx context.Context, request guest.Request, inputs <-cha
 		defer m.claims.endStep()
 		run := *request.Run
 		run.Programs, request.Run = m.claims.wanted(), &run
+	} else if request.Command != nil {
+		defer m.claims.endStep()
+		command := *request.Command
+		command.Programs, request.Command = m.claims.wanted(), &command
 	}
 	result, err := m.link.Steer(ctx, request, inputs, stdout, stderr)
 	if err == nil && result.Error != "" {
 		return result, &GuestError{result}
 	}
 	return result, m.explain(ctx, err)
+}
+
+// Exchange makes a request that starts none of the job's programs. If upload is not nil, it writes what follows the request.
+func (m *Machine) Exchange(ctx context.Context, request guest.Request, upload func(io.Writer) error, stdout io.Writer) error {
+	result, err := m.link.Exchange(ctx, request, upload, stdout)
+	if err == nil && result.Error != "" {
+		return &GuestError{result}
+	}
+	return m.explain(ctx, err)
+}
+
+// Wait returns why the VM has ended, or nil if ctx ends first.
+func (m *Machine) Wait(ctx context.Context) error {
+	select {
+	case <-m.vm.Exited():
+		return m.vm.Err()
+	case <-ctx.Done():
+		return nil
+	}
 }
 
 func (m *Machine) send(ctx context.Context, request guest.Request, upload func(io.Writer) error) error {
