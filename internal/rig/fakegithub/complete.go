@@ -10,6 +10,10 @@ import (
 
 // complete adds to a 200 reply the fields that GitHub's description requires and that no test cares about.
 func (s *spec) complete(r *http.Request, reply json.RawMessage) json.RawMessage {
+	return s.completeAs(r, http.StatusOK, reply)
+}
+
+func (s *spec) completeAs(r *http.Request, status int, reply json.RawMessage) json.RawMessage {
 	if s == nil {
 		return reply
 	}
@@ -17,7 +21,7 @@ func (s *spec) complete(r *http.Request, reply json.RawMessage) json.RawMessage 
 	if err != nil {
 		return reply // which validate then reports
 	}
-	schema := route.Operation.Responses.Status(http.StatusOK).Value.Content.Get("application/json").Schema.Value
+	schema := route.Operation.Responses.Status(status).Value.Content.Get("application/json").Schema.Value
 	if kinds := schema.OneOf; len(kinds) > 0 {
 		schema = kinds[len(kinds)-1].Value // of a user, the public kind
 	}

@@ -21,11 +21,12 @@ type Repository struct {
 	FullName     string
 	Installation int64
 
-	dir    string
-	server *Server
-	access Access
-	pulls  map[int]PullRequest
-	people map[string]collaborator
+	dir      string
+	server   *Server
+	access   Access
+	pulls    map[int]PullRequest
+	people   map[string]collaborator
+	proposed []Proposed
 	// visibility is read with the server's lock and without.
 	visibility atomic.Pointer[Visibility]
 }

@@ -57,7 +57,7 @@ func page[T any](s *Server, r *http.Request, field string, all []T, render func(
 // summary describes a repository, with what an account in that role may do. A token of an installation has none.
 func (r *Repository) summary(role string) json.RawMessage {
 	rank := slices.Index([]string{"read", "triage", "write", "admin"}, role)
-	return fmt.Appendf(nil, `{"id":%d,"full_name":%s,"private":%t,"visibility":%q,"permissions":{"pull":%t,"triage":%t,"push":%t,"admin":%t}}`,
+	return fmt.Appendf(nil, `{"id":%d,"full_name":%s,"private":%t,"visibility":%q,"default_branch":"`+DefaultBranch+`","permissions":{"pull":%t,"triage":%t,"push":%t,"admin":%t}}`,
 		r.ID, encode(r.FullName), r.Visibility() != Public, r.Visibility(), rank >= 0, rank >= 1, rank >= 2, rank >= 3)
 }
 

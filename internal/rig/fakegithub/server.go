@@ -132,6 +132,7 @@ func Start(dir string) (*Server, error) {
 		api.Handle(pattern, s.api(handle))
 	}
 	s.routeActions(api)
+	s.routeProposals(api)
 	api.HandleFunc("GET /app/hook/deliveries", s.listDeliveries)
 	api.HandleFunc("/", s.unknown)
 	mux.HandleFunc("/", s.unknown)

@@ -47,7 +47,7 @@ func (s *spec) route(pattern string) (*routers.Route, error) {
 	if route, ok := s.routes.Load(pattern); ok {
 		return route.(*routers.Route), nil
 	}
-	method, path, _ := strings.Cut(pattern, " ")
+	method, path, _ := strings.Cut(strings.ReplaceAll(pattern, "...}", "}"), " ")
 	if s.paths[path] == nil {
 		return nil, fmt.Errorf("GitHub has no route %s", path)
 	}
