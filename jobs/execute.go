@@ -31,6 +31,8 @@ type execution struct {
 	cache     jobCache
 	// failedStep is the first that failed, for as long as the VM outlives it.
 	failedStep *jobfile.Step
+	// use is nil for a job that has steps.
+	use holder
 }
 
 // Shell is called once a step has failed, while the job's VM still runs and its time limit no longer does.
@@ -41,13 +43,13 @@ type Shell func(context.Context, *machine.Machine, guest.Run, event.Outcome)
 // the outcome goes to sink, and a job whose events cannot be recorded is stopped.
 // A context that ends with an event.Stop gives that outcome.
 func Execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source machine.Source, sink event.Sink) event.Outcome {
-	return afterTeardown(execute(ctx, host, spec, source, sink, nil))
+	return afterTeardown(execute(ctx, host, spec, source, sink, nil, nil))
 }
 
 // ExecuteWithShell is Execute for a person at a terminal. shell may be nil.
 // It leaves out the events that only a record needs: usage, and the guest's claims.
 func ExecuteWithShell(ctx context.Context, host *machine.Host, spec jobfile.Spec, source machine.Source, sink event.Sink, shell Shell) event.Outcome {
-	return afterTeardown(execute(ctx, host, spec, source, sink, &terminal{shell}))
+	return afterTeardown(execute(ctx, host, spec, source, sink, &terminal{shell}, nil))
 }
 
 // terminal is where a job runs that has no record.
@@ -74,7 +76,7 @@ func leftBy(err error) teardown {
 	return nothingLeft
 }
 
-func execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source machine.Source, sink event.Sink, local *terminal) (event.Outcome, teardown) {
+func execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source machine.Source, sink event.Sink, local *terminal, use holder) (event.Outcome, teardown) {
 	sink, closeSink := event.Closable(sink)
 	defer closeSink()
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -83,7 +85,7 @@ func execute(ctx context.Context, host *machine.Host, spec jobfile.Spec, source 
 	if spec.Handed != nil {
 		limits = limits.Under(spec.Handed.Limits)
 	}
-	x := &execution{spec: spec, blobLimit: limits.Artifacts, phaseStart: time.Now(), sink: event.StopOnError(sink, cancel)}
+	x := &execution{spec: spec, use: use, blobLimit: limits.Artifacts, phaseStart: time.Now(), sink: event.StopOnError(sink, cancel)}
 
 	r := spec.Rights
 	if r.FailOnDenied {

@@ -22,6 +22,10 @@ const stopGrace = 20 * time.Second
 func (x *execution) runSteps(ctx context.Context) (first event.Outcome, lost error) {
 	defer x.endPhase(event.PhaseSteps)
 	first.Conclusion = event.Success
+	if x.use != nil {
+		outcome, lost := x.use(ctx, Held{x.vm, x.sink, x.masker, x.command(jobfile.Step{})})
+		return cmp.Or(outcome, first), lost
+	}
 	for i, step := range x.spec.Work.Steps {
 		// Whether a later step has the network must not hang on how the earlier ones went.
 		if step.Offline {

@@ -37,7 +37,7 @@ type machines interface {
 type realMachines struct{ *machine.Host }
 
 func (m realMachines) execute(ctx context.Context, spec jobfile.Spec, source machine.Source, sink event.Sink) (event.Outcome, teardown) {
-	return execute(ctx, m.Host, spec, source, sink, nil)
+	return execute(ctx, m.Host, spec, source, sink, nil, nil)
 }
 
 type worker struct {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/firebreak-ci/firebreak/internal/event"
+	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/store"
 )
@@ -28,9 +29,12 @@ func (x *Index) jobStore(ctx context.Context) (db *store.Store, err error) {
 
 // unsealed returns the attempts without a seal, the running ones first.
 func (x *Index) unsealed(ctx context.Context) (refs []Ref, err error) {
+	for _, id := range joblog.OpenSandboxes(x.config.StateDir) {
+		refs = append(refs, Ref{id, 1})
+	}
 	db, err := x.jobStore(ctx)
 	if db == nil {
-		return nil, err
+		return refs, err
 	}
 	attempts, err := db.Unsealed(ctx, -1)
 	for _, a := range attempts {
@@ -92,6 +96,11 @@ func (r Ref) compare(other Ref) int {
 
 // readUnsealed asks the database whose record it is, since old ones do not say.
 func (x *Index) readUnsealed(ctx context.Context, r Ref, now time.Time) (*summary, error) {
+	if strings.HasPrefix(r.Job, joblog.SandboxPrefix) {
+		a := attemptOf(joblog.Of(x.config.StateDir, r.Job, r.Attempt).Opening())
+		a.Job, a.Attempt, a.Ended = r.Job, r.Attempt, now
+		return x.summariseUnsealed(ctx, a)
+	}
 	db, err := x.jobStore(ctx)
 	if err != nil {
 		return nil, err

@@ -36,7 +36,13 @@ type cacheUse struct {
 
 func (a Attempt) ref() Ref { return Ref{a.Job, a.Attempt} }
 
+// sandboxes stands for the repository and the author of each, which no name on GitHub can be.
+const sandboxes = "(sandbox)"
+
 func attemptOf(j event.Job) Attempt {
+	if j.Sandbox != nil {
+		j.Repository, j.Author.Login = sandboxes, sandboxes
+	}
 	return Attempt{
 		Job: j.ID, Attempt: j.Attempt, Name: j.Name, Repository: j.Repository, RepositoryID: j.RepositoryID, Commit: j.Commit,
 		PullRequest: j.PullRequest, Branch: j.Branch, Author: j.Author, Trust: j.Trust, Began: j.Created, Ended: j.Created, Pool: poolOf(j.Actions),

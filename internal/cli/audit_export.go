@@ -4,10 +4,12 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/firebreak-ci/firebreak/internal/daemon"
+	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/store"
@@ -24,7 +26,7 @@ func (v *auditView) exportCommand() *cobra.Command {
 			return err
 		}
 		// With no daemon, nothing is writing to the record, and nothing is about to seal it.
-		if options.Unsealed = options.Unsealed || of.seal == nil && !v.config.Fleet() && !daemon.Running(v.config); of.seal == nil && !options.Unsealed {
+		if options.Unsealed = options.Unsealed || of.seal == nil && !strings.HasPrefix(of.job, joblog.SandboxPrefix) && !v.config.Fleet() && !daemon.Running(v.config); of.seal == nil && !options.Unsealed {
 			return of.unsealed()
 		}
 		err = writeOut(output, func(w io.Writer) error { return v.ledger.ExportWith(ctx, w, of.job, of.attempt, options) })
@@ -100,6 +102,9 @@ func (v *auditView) findRecord(ctx context.Context, id string, attempt int, chos
 		if e.Seal != nil {
 			seals[e.Seal.Attempt], last = e.Seal, max(last, e.Seal.Attempt)
 		}
+	}
+	if len(seals) == 0 && (!chosen || attempt == 1) && joblog.IsOpenSandbox(v.config.StateDir, id) {
+		return foundRecord{job: id, attempt: 1, running: true}, nil
 	}
 	var job store.Job
 	db, err := store.Open(ctx, v.config.Place())

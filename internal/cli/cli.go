@@ -11,6 +11,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -41,7 +42,8 @@ func Commands() *cobra.Command {
 	return root
 }
 
-func commands(ownSignals func()) (root, run *cobra.Command) {
+// commands also returns those whose exit status is that of something in a VM.
+func commands(ownSignals func()) (root *cobra.Command, passStatus []*cobra.Command) {
 	root = &cobra.Command{
 		Use:           "firebreak",
 		Short:         "Run untrusted CI jobs, each in its own microVM",
@@ -49,19 +51,20 @@ func commands(ownSignals func()) (root, run *cobra.Command) {
 		SilenceErrors: true, SilenceUsage: true,
 	}
 	root.SetVersionTemplate("{{.Version}}\n")
-	run = runCommand()
-	root.AddCommand(run, serveCommand(ownSignals), jobsCommand(), poolsCommand(), auditCommand(), tokenCommand(), workersCommand(), imageCommand(), runnerCommand(), cacheCommand(), diskCommand(), initCommand(), lintCommand(), schemaCommand(), doctorCommand(), selftestCommand(), setupCommand(), &cobra.Command{
+	run := runCommand()
+	sandbox, exec := sandboxCommand()
+	root.AddCommand(run, sandbox, serveCommand(ownSignals), jobsCommand(), poolsCommand(), auditCommand(), tokenCommand(), workersCommand(), imageCommand(), runnerCommand(), cacheCommand(), diskCommand(), initCommand(), lintCommand(), schemaCommand(), doctorCommand(), selftestCommand(), setupCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) { fmt.Println(versionLine()) },
 	})
 	root.AddCommand(backupCommand(), restoreCommand(), fleetCommand())
-	return root, run
+	return root, []*cobra.Command{run, exec}
 }
 
 // Main runs the command and returns its exit status.
 func Main(args []string) int {
 	ctx, ownSignals := untilSignalled()
-	root, run := commands(ownSignals)
+	root, passStatus := commands(ownSignals)
 	started := false
 	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
 	root.SetArgs(args)
@@ -80,7 +83,7 @@ func Main(args []string) int {
 		say("%s\nSee '%s --help'.", strings.TrimSpace(err.Error()), cmd.CommandPath())
 		status = exitUsage
 	}
-	if cmd == run {
+	if slices.Contains(passStatus, cmd) {
 		return report.ExitRunner // any other status could be a job's
 	}
 	return int(status)

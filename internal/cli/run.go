@@ -51,18 +51,24 @@ The exit status is the job's own, 124 after a time-out, or 125 if Firebreak fail
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVarP(&f.dir, "directory", "C", ".", "the checkout's `DIR`")
+	f.addMachineFlags(cmd)
 	flags.StringVar(&f.job, "job", "", "the `NAME` of the job or matrix cell; with a command, the job whose size, egress and env it gets")
-	flags.StringArrayVar(&f.allow, "allow", nil, "also allow `RULE`: host, host:port, *.suffix or * (repeatable)")
-	flags.StringArrayVar(&f.resolve, "resolve", nil, "pin `NAME=ADDR` on the host's side, which permits a private address (repeatable)")
 	flags.StringVar(&f.timeout, "timeout", "", "the time limit `D`, such as 90s or 15m")
-	flags.StringVar(&f.image, "image", "", "run on the image `NAME`, in place of the job's own")
-	flags.StringVar(&f.backend, "backend", "", "the `VMM`: auto, firecracker or qemu")
 	flags.BoolVar(&f.learn, "learn", false, "let trusted code reach every public host, and then print the smallest egress block that it needs")
 	flags.BoolVar(&f.noCache, "no-cache", false, "start the job's cache empty, and do not save it")
 	f.add(cmd)
 	f.config = addHostConfigFlag(cmd, "take folders, limits and ceilings from an operator's `FILE`")
 	return cmd
+}
+
+// addMachineFlags adds those that a sandbox has too.
+func (f *runFlags) addMachineFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVarP(&f.dir, "directory", "C", ".", "the checkout's `DIR`")
+	flags.StringArrayVar(&f.allow, "allow", nil, "also allow `RULE`: host, host:port, *.suffix or * (repeatable)")
+	flags.StringArrayVar(&f.resolve, "resolve", nil, "pin `NAME=ADDR` on the host's side, which permits a private address (repeatable)")
+	flags.StringVar(&f.image, "image", "", "run on the image `NAME`, in place of the job's own")
+	flags.StringVar(&f.backend, "backend", "", "the `VMM`: auto, firecracker or qemu")
 }
 
 func (f *runFlags) prepare(ctx context.Context, argv []string) (localJob, error) {

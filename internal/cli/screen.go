@@ -116,11 +116,7 @@ func (s *runScreen) finish(outcome event.Outcome, explain bool) *report.Report {
 	if s.stuck || !explain {
 		return s.report
 	}
-	for _, w := range []io.Writer{s.stdout, s.stderr} {
-		if plain, ok := w.(*text.PlainWriter); ok {
-			_ = plain.Close()
-		}
-	}
+	flushPlain(s.stdout, s.stderr)
 	if unseen := s.report.Unseen(); unseen != "" {
 		say("%s", unseen)
 	}

@@ -37,7 +37,13 @@ func (s *runScreen) shell(ctx context.Context, m *machine.Machine, run guest.Run
 	var err error
 	if term.IsTerminal(int(os.Stdin.Fd())) {
 		say("%s\nThis is a shell in the job's VM, where the job can see all that you type. Leave with exit, or Ctrl-].", outcome.Message)
-		err = s.shellOnTerminal(ctx, leave, m, run)
+		interruptible := func(w io.Writer) io.Writer { return screenStream{s, w} }
+		err = onTerminal(ctx, leave, interruptible, func(window *guest.Window, inputs <-chan guest.Input, stdout, stderr io.Writer) error {
+			// The terminal is whatever the filter lets through, not what it may be on the host.
+			run.Window, run.Env["TERM"] = window, "xterm-256color"
+			_, err := m.Steer(ctx, guest.Request{Run: &run}, inputs, stdout, stderr)
+			return err
+		})
 	} else {
 		say("%s\nA shell in the job's VM now reads commands from stdin.", outcome.Message)
 		inputs := make(chan guest.Input)
@@ -53,7 +59,10 @@ func (s *runScreen) shell(ctx context.Context, m *machine.Machine, run guest.Run
 	}
 }
 
-func (s *runScreen) shellOnTerminal(ctx context.Context, leave func(), m *machine.Machine, run guest.Run) (err error) {
+// onTerminal lends the terminal at stdin to a program in a VM, which can draw on it and do no more. wrap may come between that and the screen.
+func onTerminal(
+	ctx context.Context, leave func(), wrap func(io.Writer) io.Writer, run func(_ *guest.Window, _ <-chan guest.Input, stdout, stderr io.Writer) error,
+) (err error) {
 	keyboard := int(os.Stdin.Fd())
 	before, err := term.MakeRaw(keyboard)
 	if err != nil {
@@ -66,7 +75,7 @@ func (s *runScreen) shellOnTerminal(ctx context.Context, leave func(), m *machin
 	if !term.IsTerminal(int(os.Stdout.Fd())) && term.IsTerminal(int(os.Stderr.Fd())) {
 		display = os.Stderr
 	}
-	display = screenStream{s, display}
+	display = wrap(display)
 	screen := text.NewScreenWriter(display)
 	defer func() {
 		_ = screen.Close()
@@ -102,10 +111,7 @@ func (s *runScreen) shellOnTerminal(ctx context.Context, leave func(), m *machin
 		default: // as on any terminal whose program has long stopped reading
 		}
 	})
-	// The terminal is whatever the filter lets through, not what it may be on the host.
-	run.Window, run.Env["TERM"] = windowOf(keyboard), "xterm-256color"
-	_, err = m.Steer(ctx, guest.Request{Run: &run}, inputs, screen, rawLines{screen})
-	return err
+	return run(windowOf(keyboard), inputs, screen, rawLines{screen})
 }
 
 func windowOf(terminal int) *guest.Window {

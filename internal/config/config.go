@@ -52,6 +52,7 @@ type Config struct {
 	Audit        Audit
 	Web          Web
 	Actions      Actions
+	Sandbox      Sandbox
 	// AllowUnconfinedGit lets control run without root on a kernel that cannot confine git.
 	AllowUnconfinedGit bool
 	// Drain is how long running jobs may go on after SIGTERM.
@@ -168,6 +169,7 @@ func Default() *Config {
 		Audit:    defaultAudit(),
 		Web:      defaultWeb(),
 		Actions:  defaultActions(),
+		Sandbox:  defaultSandbox(),
 		// Above the ranges that distributions and systemd hand out to users and containers.
 		VM:     VM{Backend: "auto", Snapshots: true, Spare: 2, FirstUID: 1_900_000_000},
 		Egress: Egress{Resolve: policy.Pins{}, Pool: netip.MustParsePrefix("198.18.0.0/16")},

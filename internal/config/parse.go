@@ -94,6 +94,7 @@ func Parse(name, dir string, data []byte) (*Config, error) {
 		"log":     c.Log.read,
 		"audit":   func(v value) { c.Audit.read(v, file) },
 		"web":     c.Web.read,
+		"sandbox": func(v value) { c.Sandbox.read(v, file) },
 		"actions": func(v value) { readPools = c.readActions(v) },
 	}, nil)
 	readPools()

@@ -54,6 +54,7 @@ func (c *Config) takePolicy(from *Config) {
 	c.Jobs.Defaults, c.Jobs.Ceiling = from.Jobs.Defaults, from.Jobs.Ceiling
 	c.Limits.QueuedPerRepository, c.Limits.QueuedPerAuthor = from.Limits.QueuedPerRepository, from.Limits.QueuedPerAuthor
 	c.Web.Public, c.Web.Operators, c.Web.Auditors = from.Web.Public, from.Web.Operators, from.Web.Auditors
+	c.Sandbox = from.Sandbox // which no daemon reads
 }
 
 func (c *Config) checkPoolCredentials() error {

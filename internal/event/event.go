@@ -34,6 +34,8 @@ type Event struct {
 	Usage        *Usage        `json:"usage,omitempty"`
 	GuestClaim   *GuestClaim   `json:"guest_claim,omitempty"`
 	Fetched      *Fetched      `json:"fetched,omitempty"`
+	Call         *Call         `json:"call,omitempty"`
+	Returned     *Returned     `json:"returned,omitempty"`
 	Finished     *Outcome      `json:"finished,omitempty"`
 	Teardown     *Teardown     `json:"teardown,omitempty"`
 }

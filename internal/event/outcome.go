@@ -46,6 +46,7 @@ const (
 	CauseRefused     Cause = "refused"
 	CauseUnreported  Cause = "unreported"
 	CauseService     Cause = "service"
+	CauseIdle        Cause = "idle"
 )
 
 // Outcome is a job's final status. Only a Teardown can follow it.

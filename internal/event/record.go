@@ -43,6 +43,8 @@ type Job struct {
 	Node   string `json:"node,omitempty"`
 	// Actions is set for a job of GitHub Actions, which a pool's runner took.
 	Actions *Actions `json:"actions,omitempty"`
+	// Sandbox is set for a sandbox, which has no repository on GitHub and no author.
+	Sandbox *Sandbox `json:"sandbox,omitempty"`
 }
 
 // Account is one on GitHub. Only the ID identifies it, and 0 stands for the operator.

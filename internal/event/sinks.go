@@ -43,14 +43,15 @@ func StopOnDenial(sink Sink, stop context.CancelCauseFunc) Sink {
 	return func(e Event) error {
 		err := sink(e)
 		if reason := e.Denial(); reason != "" {
-			message := fmt.Sprintf(`the job has "on_denied: fail", and %s was denied: %s`, deniedAttempt(e), reason.Explain())
+			message := fmt.Sprintf(`the job has "on_denied: fail", and %s was denied: %s`, e.Attempt(), reason.Explain())
 			stop(Stop{Outcome: Outcome{Conclusion: Failure, Cause: CauseDenied, ExitCode: 1, Message: message}})
 		}
 		return err
 	}
 }
 
-func deniedAttempt(e Event) string {
+// Attempt says in a phrase what an event with a Denial kept from leaving.
+func (e Event) Attempt() string {
 	switch {
 	case e.Lookup != nil:
 		return "a lookup of " + e.Lookup.Host

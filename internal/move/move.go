@@ -15,6 +15,7 @@ import (
 	"github.com/firebreak-ci/firebreak/internal/archive"
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/filelock"
+	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/record"
 	"github.com/firebreak-ci/firebreak/internal/store"
@@ -49,6 +50,9 @@ func Run(ctx context.Context, o Options) (r Result, err error) {
 		return r, err
 	}
 	defer lock.Close()
+	if err := joblog.CheckNoSandbox(o.From.StateDir); err != nil {
+		return r, err
+	}
 	scratch := filepath.Join(o.From.StateDir, scratchFolder)
 	if err := errors.Join(os.RemoveAll(scratch), os.Mkdir(scratch, 0o700)); err != nil {
 		return r, err

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/ledger"
 	"github.com/firebreak-ci/firebreak/internal/store"
 )
@@ -60,6 +61,11 @@ func (k *Keeper) Hold(ctx context.Context, h store.RecordHold) (store.RecordHold
 func (k *Keeper) resolve(ctx context.Context, h *store.RecordHold) (err error) {
 	switch h.Scope {
 	case store.HoldJob:
+		if strings.HasPrefix(h.Target, joblog.SandboxPrefix) {
+			if entries, err := k.ledger.EntriesOf(ctx, h.Target); err != nil || len(entries) > 0 || joblog.IsOpenSandbox(k.config.StateDir, h.Target) {
+				return err
+			}
+		}
 		job, err := k.db.Job(ctx, h.Target)
 		if errors.Is(err, store.ErrNoJob) {
 			return fmt.Errorf("there is no job %q; `firebreak jobs list` shows the ids", h.Target)

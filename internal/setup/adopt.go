@@ -18,6 +18,7 @@ import (
 
 	"github.com/firebreak-ci/firebreak/internal/config"
 	"github.com/firebreak-ci/firebreak/internal/filelock"
+	"github.com/firebreak-ci/firebreak/internal/joblog"
 	"github.com/firebreak-ci/firebreak/internal/owner"
 )
 
@@ -55,7 +56,7 @@ func Adopt(ctx context.Context, o Options) error {
 		return fmt.Errorf("the package's layout needs the folder %s, and a state_dir other than %s; install the package first", f.path(keysDir), old.StateDir)
 	}
 	keys, keysErr := f.keys(d.config)
-	if err := cmp.Or(keysErr, checkMovable(old.StateDir, d.config.StateDir), f.checkWritable()); err != nil {
+	if err := cmp.Or(keysErr, checkMovable(old.StateDir, d.config.StateDir), f.checkWritable(), joblog.CheckNoSandbox(old.StateDir)); err != nil {
 		return err
 	}
 	lock, err := filelock.Try(filepath.Join(old.StateDir, "daemon.lock"))

@@ -25,6 +25,9 @@ type Checkout struct {
 	Commit, Branch string
 	// Depth is as in Want.
 	Depth int
+	// Prefix leads to the folder from the root of the repository that it is in. SHA256 says that this names its objects so.
+	Prefix string
+	SHA256 bool
 
 	dir   string
 	limit units.Size
@@ -35,18 +38,16 @@ type Checkout struct {
 
 // OpenCheckout lists the files in dir, which need not be a repository.
 func OpenCheckout(ctx context.Context, dir string, limit units.Size) (*Checkout, error) {
-	c := &Checkout{limit: limit}
-	var err error
-	if c.dir, err = filepath.Abs(dir); err == nil {
-		c.dir, err = filepath.EvalSymlinks(c.dir)
-	}
-	if info, statErr := os.Stat(c.dir); err != nil || statErr != nil || !info.IsDir() {
-		return nil, fmt.Errorf("%s is not a folder; give -C the checkout to run", dir)
-	} else if stat, ok := info.Sys().(*syscall.Stat_t); ok {
-		c.actAs(stat)
+	c, err := locate(dir, limit)
+	if err != nil {
+		return nil, fmt.Errorf("%w; give -C the checkout to run", err)
 	}
 
 	top, err := c.output(ctx, c.dir, "rev-parse", "--show-toplevel")
+	if err == nil {
+		format, _ := c.output(ctx, c.dir, "rev-parse", "--show-object-format")
+		c.Prefix, c.SHA256 = strings.TrimPrefix(c.dir+"/", top+"/"), format == "sha256"
+	}
 	switch {
 	case err != nil && !strings.Contains(err.Error(), "not a git repository"):
 		return nil, err
@@ -57,6 +58,63 @@ func OpenCheckout(ctx context.Context, dir string, limit units.Size) (*Checkout,
 		c.Branch, _ = c.output(ctx, c.dir, "symbolic-ref", "--quiet", "--short", "HEAD")
 	}
 	return c, c.list(ctx, "")
+}
+
+// OpenFolder lists all files in dir, ignored or not, but for those in any .git.
+func OpenFolder(dir string, limit units.Size) (*Checkout, error) {
+	c, err := locate(dir, limit)
+	if err != nil {
+		return nil, err
+	} else if c.dir == "/" {
+		return nil, errors.New("all of this host would be copied into the VM; name a folder on it")
+	}
+	return c, filepath.WalkDir(c.dir, func(path string, d fs.DirEntry, err error) error {
+		if err == nil && d.IsDir() && d.Name() == ".git" {
+			return fs.SkipDir
+		} else if err == nil && !d.IsDir() {
+			c.files = append(c.files, strings.TrimPrefix(path, c.dir+"/"))
+		}
+		return err
+	})
+}
+
+func locate(dir string, limit units.Size) (c *Checkout, err error) {
+	c = &Checkout{limit: limit}
+	if c.dir, err = filepath.Abs(dir); err == nil {
+		c.dir, err = filepath.EvalSymlinks(c.dir)
+	}
+	if info, statErr := os.Stat(c.dir); err != nil || statErr != nil || !info.IsDir() {
+		return nil, fmt.Errorf("%s is not a folder", dir)
+	} else if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		c.actAs(stat)
+	}
+	return c, nil
+}
+
+// Dir returns the folder's full path, without links.
+func (c *Checkout) Dir() string { return c.dir }
+
+// Committed is an entry of a commit's tree.
+type Committed struct {
+	Mode uint32
+	ID   string
+}
+
+// Tree returns the files of Commit by their paths, with submodules among them.
+func (c *Checkout) Tree(ctx context.Context) (map[string]Committed, error) {
+	if c.Commit == "" {
+		return nil, nil
+	}
+	out, err := c.output(ctx, c.dir, "ls-tree", "-r", "-z", c.Commit)
+	tree := map[string]Committed{}
+	for line := range strings.SplitSeq(out, "\x00") {
+		var entry Committed
+		about, name, _ := strings.Cut(line, "\t")
+		if _, bad := fmt.Sscanf(about, "%o %s %s", &entry.Mode, new(string), &entry.ID); bad == nil {
+			tree[name] = entry
+		}
+	}
+	return tree, err
 }
 
 // actAs makes git run as the folder's owner, with that user's own list of ignored files.
