@@ -13,6 +13,8 @@ NFPM := .cache/nfpm-$(NFPM_VERSION)/nfpm
 OPENAPI_VERSION := 24.0.0
 OPENAPI := .cache/openapi-$(OPENAPI_VERSION)/api.github.com.json
 S3 := .cache/seaweedfs
+MCP_VERSION := 1.32.3
+MCP := .cache/mcp-$(MCP_VERSION)
 # A count, because Go can report the end of a time limit as a failure.
 FUZZ_TIME ?= 100000x
 
@@ -106,7 +108,7 @@ fuzz:
 test-packages:
 	scripts/install-packages.sh test
 
-test-programs: $(OPENAPI) s3-server
+test-programs: $(OPENAPI) $(MCP)/node_modules s3-server
 	$(BUILD) -o .cache/test/ ./cmd/... ./scripts/labhost
 	CGO_ENABLED=0 go test -trimpath -vet=off -c -o .cache/test/e2e.test ./internal/e2e
 	musl-gcc -static -Os -o .cache/test/musl-lookup internal/e2e/testdata/musl-lookup.c
@@ -114,6 +116,8 @@ test-programs: $(OPENAPI) s3-server
 	install /lib/ld-musl-*.so.1 .cache/test/musl-loader
 	install /usr/lib/*-linux-musl/bin/mksh .cache/test/musl-sh
 	cp $(OPENAPI) .cache/test/openapi.json
+	cp internal/e2e/testdata/mcp-client.mjs $(MCP)/
+	ln -sfn ../$(notdir $(MCP)) .cache/test/mcp
 
 s3-server:
 	scripts/s3-server.sh $(S3)
@@ -131,6 +135,10 @@ $(OPENAPI):
 	tar -xzOf $(@D)/*.tgz package/generated/$(@F) >$@.part
 	rm $(@D)/*.tgz
 	mv $@.part $@
+
+# The official TypeScript SDK, whose client drives the sandbox's MCP server.
+$(MCP)/node_modules:
+	npm install --silent --no-audit --no-fund --ignore-scripts --prefix $(MCP) @modelcontextprotocol/sdk@$(MCP_VERSION)
 
 clean:
 	rm -rf bin dist .cache 2>/dev/null || $(ROOT) rm -rf .cache # the images in it are root's

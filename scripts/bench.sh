@@ -3,13 +3,14 @@
 # `make bench` builds what it needs, and passes on these variables:
 #   GROUP=network   only these groups, of: vm host network
 #   ROWS='a|b'      only the rows with these IDs. Those of vm are
-#                   cold tuned restored no-spare warm size-restored size-cold memory
+#                   cold tuned restored no-spare warm size-restored size-cold memory exec
 #   ROUNDS=3        this many rounds, in place of each comparison's own number
 #   ALONE=1         no rivals: values and phases, but no ratios
 #   THP=madvise     the lab host's transparent huge pages: always (Debian's setting, and the default) or madvise (Ubuntu's)
 #   TUNED=DIR       the image store with the tuned kernel (.cache/tuned)
 #   SIZED=DIR       the image store with a usual and a 10x larger image (.cache/sized)
-# Either store is made if it is missing. With the value "skip", its rows are left out.
+#   SSH=DIR         the image store with an SSH server's image (.cache/ssh)
+# Each store is made if it is missing. With the value "skip", its rows are left out.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 programs=$PWD/.cache/bench
@@ -42,6 +43,21 @@ make_tuned() {
 
 make_sized() { "$root" benchimages "$1"; }
 
+make_ssh() {
+	printf 'image_dir: "%s"\n' "$1" >"$programs/ssh.yml"
+	echo '{name: bench.example.test/ssh:1, packages: [openssh-server]}' >"$programs/ssh-recipe.yml"
+	"$root" grep -qrs bench.example.test "$1/names" || "$root" firebreak image build -f "$programs/ssh-recipe.yml" --config "$programs/ssh.yml" >/dev/null
+}
+
+# The lab host has no SSH client, so it gets this machine's, with its libraries.
+lend_ssh_client() {
+	local dir=$programs/ssh-client
+	mkdir -p "$dir"
+	{ command -v ssh && ldd "$(command -v ssh)" | grep -o '/[^ ]*'; } | xargs cp -L -t "$dir" || return
+	disks+=("$dir")
+	settings+=("FIREBREAK_BENCH_SSH_CLIENT=/lab/bin/ssh-client/$(basename "$dir"/ld-*) --library-path /lab/bin/ssh-client /lab/bin/ssh-client/ssh")
+}
+
 # add_store NAME DIR makes an image store if need be, and adds it to $stores.
 add_store() {
 	[ "$2" != skip ] || return 0
@@ -68,6 +84,7 @@ group_vm() {
 	"$root" firebreak image build --if-missing >/dev/null || return
 	if chosen tuned; then add_store tuned "${TUNED:-.cache/tuned}" || status=1; fi
 	if chosen size-restored size-cold; then add_store sized "${SIZED:-.cache/sized}" || status=1; fi
+	if chosen exec; then add_store ssh "${SSH:-.cache/ssh}" || status=1; fi
 	version=$(firecracker --version | sed -n 1p)
 	if firecracker_boots_here; then
 		echo "VMs: $version on this machine's KVM."
@@ -80,6 +97,7 @@ group_vm() {
 			disks+=("$programs/$store.ext4")
 			settings+=("FIREBREAK_BENCH_${store^^}=/lab/bin/$store")
 		done
+		[ -z "${stores[ssh]:-}" ] || lend_ssh_client || return
 		in_lab "$programs"/{bench.test,floor-init} "${disks[@]}" -- \
 			"echo $(printf %q "$THP") >/sys/kernel/mm/transparent_hugepage/enabled;" "$(printf '%q ' env "${settings[@]}" FIREBREAK_BENCH_VM=emulated bench.test "${flags[@]}")" || return
 	fi

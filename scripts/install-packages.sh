@@ -43,6 +43,7 @@ if [ "$1" = bench ]; then
 	need nftables nft
 	need haproxy haproxy
 	need nginx nginx
+	need openssh-client ssh
 fi
 if [ "$1" = kernel ]; then
 	for program in bc bison flex gcc make; do

@@ -10,8 +10,8 @@ clients=$PWD/.cache/clients
 runner=$PWD/.cache/runner/actions-runner.tar.gz
 lab_files=()
 # The lab host is several times slower than QEMU. With -test.short it runs only what depends most on the VMM: jail, link, network, snapshots and clean-up.
-lab_core='^Test(RunAJob|WebhookToCheck|Network|A29|A30|A3A23|A4Deadline|B10|B11Kill|B11Failure)'
-not_in_lab='RealRunner|AFleet|HundredSeeded'
+lab_core='^Test(RunAJob|WebhookToCheck|Network|A29|A30|A3A23|A4Deadline|B10|B11Kill|B11Failure|SandboxContains)'
+not_in_lab='RealRunner|AFleet|HundredSeeded|TypeScript'
 suite=(e2e.test -test.v -test.timeout=2h "$@")
 
 run_here() {

@@ -24,7 +24,11 @@ type terminal struct {
 func onTerminal(s *site, step string, args ...string) *terminal {
 	t, dir := s.t, s.t.TempDir()
 	must.Write(t, dir+"/.firebreak.yml", "jobs: {test: {steps: ["+step+"]}}")
-	term := &terminal{process: s.prepareRun(dir, append(args, "--shell-on-failure")...)}
+	return startOnTerminal(s.prepareRun(dir, append(args, "--shell-on-failure")...))
+}
+
+func startOnTerminal(p *process) *terminal {
+	t, term := p.t, &terminal{process: p}
 	term.keyboard = must.Get(os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0))
 	master := int(term.keyboard.Fd())
 	must.Do(t, unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0))
