@@ -65,6 +65,11 @@ worker:
 #actions:
 #  pools: [{org: acme, labels: [firebreak], max: 4}]
 
+# Sandboxes for coding agents.
+#sandbox:
+#  idle: 30m
+#  commands: {deny: [git push]}
+
 # How long records are kept.
 #audit:
 #  retention: {events: 400d, logs: 400d, artifacts: 400d}
