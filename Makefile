@@ -69,9 +69,10 @@ lint: $(LINT)
 	$(PLAIN) go vet ./...
 	$(PLAIN) $(LINT) run
 
+# The two longest packages spend much of their time waiting, so they come first, with a third beside them.
 unit: $(OPENAPI) s3-server
 	@$(ROOT) true # asks for a password once, before the packages run side by side
-	PATH="$$PATH:$(abspath $(S3))" FIREBREAK_OPENAPI=$(abspath $(OPENAPI)) RAPID_SEED=1 go test $(UNIT_FLAGS) -race -vet=off -count=1 -timeout=30m -exec $(ROOT) ./...
+	PATH="$$PATH:$(abspath $(S3))" FIREBREAK_OPENAPI=$(abspath $(OPENAPI)) RAPID_SEED=1 go test $(UNIT_FLAGS) -race -vet=off -count=1 -timeout=30m -p 3 -exec $(ROOT) ./jobs ./internal/cli ./...
 
 # scripts/bench.sh lists its variables, such as GROUP and ROWS.
 bench: bench-programs

@@ -14,7 +14,7 @@ func (h host) ksm() (Level, string) {
 	case shared != "" && shared != "0":
 		return warn("it is stopped, but %s pages are still merged\n%s", shared, fix)
 	default:
-		return OK, "no pages are merged"
+		return OK, "no memory is merged"
 	}
 }
 

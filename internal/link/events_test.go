@@ -27,7 +27,7 @@ var workersKinds = []string{
 	`"reply":{}`, `"package":{}`, `"drop":{}`, `"limit":{}`, `"usage":{}`, `"guest_claim":{"processes":[{"id":2,"parent":1}]}`,
 }
 
-var controlsKinds = []string{`"job":{}`, `"finished":{"conclusion":"success"}`, `"teardown":{"confirmed":true}`, `"fetched":{}`}
+var controlsKinds = []string{`"job":{}`, `"finished":{"conclusion":"success"}`, `"teardown":{"confirmed":true}`, `"fetched":{}`, `"call":{}`, `"returned":{}`}
 
 func TestAWorkerSendsOnlyItsOwnKindsOfEvent(t *testing.T) {
 	must.Equal(t, "kinds, each of which needs a decision here", len(workersKinds)+len(controlsKinds), reflect.TypeFor[event.Event]().NumField()-1)

@@ -18,7 +18,7 @@ var (
 		event.CauseExitStatus, event.CauseOutOfMemory, event.CauseDiskFull, event.CauseTimeout, event.CauseCancelled, event.CauseJobFile, event.CauseLimit,
 		event.CauseKernelPanic, event.CauseVMLost, event.CauseSetup, event.CauseSource, event.CauseRecord, event.CauseInterrupted, event.CauseImage,
 		event.CauseCheckout, event.CauseConflict, event.CauseSuperseded, event.CauseNeeds, event.CauseFilter, event.CauseApproval, event.CauseRemoved,
-		event.CauseDenied, event.CausePreset, event.CauseRefused, event.CauseUnreported, event.CauseService,
+		event.CauseDenied, event.CausePreset, event.CauseRefused, event.CauseUnreported, event.CauseService, event.CauseIdle,
 	}
 	wants = []store.Want{
 		store.WantNeeds, store.WantSlot, store.WantCPUs, store.WantMemory, store.WantDisk, store.WantWorker, store.WantMatch, store.WantLarger, store.WantPaused,

@@ -69,6 +69,7 @@ func (s *slot) listen(want reservation) (err error) {
 		return err
 	}
 	defer s.talk.abandon()
+	defer func() { s.giveUp(err) }() // first, or a write that fails on the closed stream would pass for the cause
 	defer context.AfterFunc(s.life, s.talk.abandon)()
 	var signals signalCheck
 	done := map[step]bool{}
