@@ -78,6 +78,17 @@ func TestAJobThatNoWorkerMatchesHoldsUpNobodyAndSaysWhy(t *testing.T) {
 	must.Equal(t, "where it runs", fmt.Sprint(must.Get(r.store.Placements(t.Context()))[0]), fmt.Sprint(store.Placed{Job: gpu.ID, Worker: "b", Node: r.store.Node()}))
 }
 
+func TestOfWorkersThatWaitTogetherOnlyOneWithTheLabelsGetsTheJob(t *testing.T) {
+	r := newStoppedRig(t, "")
+	job := r.enqueue("gpu", 1, "gpu")
+	m := matching{turns: &turns{}, now: time.Now(), behind: func(store.Contender) ([]store.Contender, error) { return nil, nil }}
+	m.see(must.Get(r.store.Contenders(t.Context())))
+	plain, labelled := &bid{member: member{Worker: workerOf("a", 8)}}, &bid{member: member{Worker: workerOf("b", 8, "gpu")}}
+	m.workers = roster{plain.member, labelled.member}
+	must.Do(t, m.run([]*bid{plain, labelled}))
+	must.Equal(t, "what each has got", plain.job.ID+","+labelled.job.ID, ","+job.ID)
+}
+
 func TestTheCheckSaysWhichWorkerIsMissing(t *testing.T) {
 	r := newRig(t, "worker: {labels: [Fast]}")
 	other := map[jobfile.Arch]string{jobfile.AMD64: "arm64", jobfile.ARM64: "amd64"}[jobfile.HostArch]
