@@ -41,6 +41,7 @@ func TestMemoryWithAGibibyteOfOutput(t *testing.T) {
 	t.Cleanup(func() { _ = unread.Close() })
 	stalled := s.command("jobs logs", "--follow", id)
 	stalled.Stdout = pipe
+	stalled.Cancel = func() error { return stalled.Process.Kill() } // SIGINT is ignored where the suite runs in a script's background
 	stalled.start()
 	must.Do(t, pipe.Close())
 
