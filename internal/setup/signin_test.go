@@ -16,14 +16,14 @@ func TestDoctorExaminesSignIn(t *testing.T) {
 		must.Write(t, w.config, "public_url: "+publicURL+"\nrepositories: [acme/*]\n"+w.hub.Config()+client)
 	}
 	configure("https://ci.example.test/under", "")
-	must.Contain(t, w.doctor(), "ok    daemon", "warn  sign-in    it is not set up", "https://ci.example.test/under/auth/callback", "warn  pages")
+	must.Contain(t, w.doctor(), "ok    daemon", "warn  sign-in    it is not set up", "https://ci.example.test/under/auth/callback", "warn  pages  ")
 
 	secret := must.Write(t, w.dir+"/secret", fakegithub.ClientSecret+"\r\n")
 	must.Do(t, os.Chmod(secret, 0o644))
 	configure("https://ci.example.test", "  client_id: "+fakegithub.ClientID+"\n  client_secret_file: "+secret+"\n")
 	found := w.doctor()
 	must.Contain(t, found, "ok    sign-in", "FAIL  secrets    "+secret+" has mode 0644")
-	must.Lack(t, found, "pages", fakegithub.ClientSecret)
+	must.Lack(t, found, "  pages  ", fakegithub.ClientSecret)
 
 	configure("https://ci.example.test", "  client_id: Iv1.another\n  client_secret_file: "+secret+"\n")
 	must.Contain(t, w.doctor(), "FAIL  sign-in    github.client_id is not this App's; set it to "+fakegithub.ClientID)
