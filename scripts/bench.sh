@@ -9,8 +9,7 @@
 #   THP=madvise     the lab host's transparent huge pages: always (Debian's setting, and the default) or madvise (Ubuntu's)
 #   TUNED=DIR       the image store with the tuned kernel (.cache/tuned)
 #   SIZED=DIR       the image store with a usual and a 10x larger image (.cache/sized)
-#   SSH=DIR         the image store with an SSH server's image (.cache/ssh)
-# Each store is made if it is missing. With the value "skip", its rows are left out.
+# Either store is made if it is missing. With the value "skip", its rows are left out.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 programs=$PWD/.cache/bench
@@ -43,19 +42,22 @@ make_tuned() {
 
 make_sized() { "$root" benchimages "$1"; }
 
-make_ssh() {
-	printf 'image_dir: "%s"\n' "$1" >"$programs/ssh.yml"
-	echo '{name: bench.example.test/ssh:1, packages: [openssh-server]}' >"$programs/ssh-recipe.yml"
-	"$root" grep -qrs bench.example.test "$1/names" || "$root" firebreak image build -f "$programs/ssh-recipe.yml" --config "$programs/ssh.yml" >/dev/null
+# unpack_sshd takes OpenSSH's server from this machine's packages without installing it. The guest must be able to run it, as on Debian 12.
+unpack_sshd() {
+	local dir=$programs/sshd
+	[ ! -e "$dir/sshd" ] || return 0
+	mkdir -p "$dir" "$dir-packages"
+	(cd "$dir-packages" && apt-get -qq download openssh-server libwrap0 libnsl2 libtirpc3 && for package in *.deb; do dpkg -x "$package" .; done) || return
+	find "$dir-packages" \( -name 'lib*.so.*' -o -path '*/sbin/sshd' \) -exec cp -L -t "$dir" "$(command -v ssh-keygen)" {} +
 }
 
 # The lab host has no SSH client, so it gets this machine's, with its libraries.
-lend_ssh_client() {
+lend_ssh() {
 	local dir=$programs/ssh-client
 	mkdir -p "$dir"
 	{ command -v ssh && ldd "$(command -v ssh)" | grep -o '/[^ ]*'; } | xargs cp -L -t "$dir" || return
-	disks+=("$dir")
-	settings+=("FIREBREAK_BENCH_SSH_CLIENT=/lab/bin/ssh-client/$(basename "$dir"/ld-*) --library-path /lab/bin/ssh-client /lab/bin/ssh-client/ssh")
+	disks+=("$dir" "$programs/sshd")
+	settings+=(FIREBREAK_BENCH_SSHD=/lab/bin/sshd "FIREBREAK_BENCH_SSH=/lab/bin/ssh-client/$(basename "$dir"/ld-*) --library-path /lab/bin/ssh-client /lab/bin/ssh-client/ssh")
 }
 
 # add_store NAME DIR makes an image store if need be, and adds it to $stores.
@@ -84,11 +86,12 @@ group_vm() {
 	"$root" firebreak image build --if-missing >/dev/null || return
 	if chosen tuned; then add_store tuned "${TUNED:-.cache/tuned}" || status=1; fi
 	if chosen size-restored size-cold; then add_store sized "${SIZED:-.cache/sized}" || status=1; fi
-	if chosen exec; then add_store ssh "${SSH:-.cache/ssh}" || status=1; fi
+	if chosen exec; then unpack_sshd || status=1; fi
 	version=$(firecracker --version | sed -n 1p)
 	if firecracker_boots_here; then
 		echo "VMs: $version on this machine's KVM."
 		for store in "${!stores[@]}"; do here+=("FIREBREAK_BENCH_${store^^}=${stores[$store]}"); done
+		[ ! -e "$programs/sshd/sshd" ] || here+=("FIREBREAK_BENCH_SSHD=$programs/sshd")
 		"${here[@]}" FIREBREAK_BENCH_VM=kvm bench.test "${flags[@]}" || return
 	else
 		echo "VMs: $version in the lab host, which has one CPU that $(qemu-system-x86_64 --version | sed -n '1s/ emulator version \([0-9.]*\).*/ \1/p') emulates, and transparent huge pages set to ${THP:=always}."
@@ -97,7 +100,7 @@ group_vm() {
 			disks+=("$programs/$store.ext4")
 			settings+=("FIREBREAK_BENCH_${store^^}=/lab/bin/$store")
 		done
-		[ -z "${stores[ssh]:-}" ] || lend_ssh_client || return
+		[ ! -e "$programs/sshd/sshd" ] || lend_ssh || return
 		in_lab "$programs"/{bench.test,floor-init} "${disks[@]}" -- \
 			"echo $(printf %q "$THP") >/sys/kernel/mm/transparent_hugepage/enabled;" "$(printf '%q ' env "${settings[@]}" FIREBREAK_BENCH_VM=emulated bench.test "${flags[@]}")" || return
 	fi

@@ -5,7 +5,8 @@
 //	FIREBREAK_BENCH_VM     "kvm", or "emulated" in the lab host
 //	FIREBREAK_BENCH_TUNED  an image store whose default image has the tuned kernel
 //	FIREBREAK_BENCH_SIZED  the image store that scripts/benchimages makes
-//	FIREBREAK_BENCH_SSH    an image store with an SSH server's image; with _CLIENT after it, the command to use for ssh
+//	FIREBREAK_BENCH_SSHD   a folder with sshd, ssh-keygen, and the libraries for them that the default image lacks
+//	FIREBREAK_BENCH_SSH    the command to use for ssh
 //
 // Their state and snapshots are in TMPDIR, so that is the file system that they measure.
 package vms

@@ -37,7 +37,6 @@ var (
 	where      = os.Getenv("FIREBREAK_BENCH_VM")
 	tunedStore = os.Getenv("FIREBREAK_BENCH_TUNED")
 	sizedStore = os.Getenv("FIREBREAK_BENCH_SIZED")
-	sshStore   = os.Getenv("FIREBREAK_BENCH_SSH")
 	emulated   = where == "emulated"
 )
 

@@ -14,23 +14,20 @@ import (
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
-	"github.com/firebreak-ci/firebreak/images"
 	"github.com/firebreak-ci/firebreak/internal/rig/must"
 	"github.com/firebreak-ci/firebreak/internal/rig/ratio"
 	"github.com/firebreak-ci/firebreak/internal/sandbox"
 	"github.com/firebreak-ci/firebreak/netns"
 )
 
-// sshImage is the default one with OpenSSH's server, as scripts/bench.sh makes it.
-const sshImage = "bench.example.test/ssh:1"
-
 // BenchmarkRatioSandboxExec runs `true` in one guest both ways, each from the start of its client to that one's exit.
 func BenchmarkRatioSandboxExec(b *testing.B) {
 	defer failOnPanic(b)
 	r := newRig(b, "exec")
 	row := ratio.Comparison{ID: "exec", Measure: "`sandbox exec` of `true`", Unit: ratio.Seconds, Target: ratio.AtMost(1.5), Emulated: emulated}
-	if sshStore == "" {
-		ratio.Skip(b, "there is no image with an SSH server", row)
+	sshd := os.Getenv("FIREBREAK_BENCH_SSHD")
+	if sshd == "" {
+		ratio.Skip(b, "there is no SSH server for the guest", row)
 		return
 	}
 	output := func(argv ...string) string {
@@ -43,17 +40,18 @@ func BenchmarkRatioSandboxExec(b *testing.B) {
 		}
 		return string(out)
 	}
-	file, _ := r.configure(borrow(b, images.CloudKernel, sshStore), "snapshots: false")
-	id := strings.TrimSpace(output("firebreak", "sandbox", "create", "--config", file, "-C", b.TempDir(), "--image", sshImage))
+	file, _ := r.configure(r.images, "snapshots: false")
+	id := strings.TrimSpace(output("firebreak", "sandbox", "create", "--config", file, "-C", b.TempDir(), "--mount", sshd+":sshd"))
 	defer output("firebreak", "sandbox", "destroy", id)
 
 	// SSH gets every advantage: no PAM, no start-up file for its shell, and the tap to itself, without the proxy or the rules.
 	dir := b.TempDir()
 	key := dir + "/key"
 	must.Do(b, os.WriteFile(key, []byte(output("firebreak", "sandbox", "exec", id, "--", "sh", "-ec", `mkdir -p /run/sshd ~/.ssh; cd ~/.ssh; rm -f ~/.bashrc /etc/bash.bashrc
-		ssh-keygen -q -t ed25519 -N '' -f key; cp key.pub authorized_keys; /usr/sbin/sshd -f /dev/null -h ~/.ssh/key -o StrictModes=no; cat key`)), 0o600))
+		grep -q ^sshd: /etc/passwd || echo sshd:x:999:65534::/run/sshd:/bin/false >>/etc/passwd; export LD_LIBRARY_PATH=/mnt/sshd
+		/mnt/sshd/ssh-keygen -q -t ed25519 -N '' -f key; cp key.pub authorized_keys; /mnt/sshd/sshd -f /dev/null -h ~/.ssh/key -o StrictModes=no; cat key`)), 0o600))
 	guest, _ := netns.Addresses()
-	ssh := append(strings.Fields(cmp.Or(os.Getenv("FIREBREAK_BENCH_SSH_CLIENT"), "ssh")), "-F", "/dev/null", "-S", dir+"/mux", "root@"+guest.Addr().String())
+	ssh := append(strings.Fields(cmp.Or(os.Getenv("FIREBREAK_BENCH_SSH"), "ssh")), "-F", "/dev/null", "-S", dir+"/mux", "root@"+guest.Addr().String())
 	master := exec.CommandContext(b.Context(), ssh[0], append(ssh[1:], "-M", "-N", "-i", key, "-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile=/dev/null", "-o", "LogLevel=error")...)
 	master.Stderr = os.Stderr
 	must.Do(b, startBesideGuest(must.Get(sandbox.Do(b.Context(), id, sandbox.Call{Status: true}, sandbox.Streams{})).Status.PID, master))
